@@ -1,0 +1,1 @@
+"""Networks, sliding-window inference, classical filters and the shipped weights."""

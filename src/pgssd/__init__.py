@@ -1,0 +1,3 @@
+"""Denoised frames and Patlak Ki maps from dynamic whole-body FDG PET. For research use."""
+
+__version__ = "0.1.0"

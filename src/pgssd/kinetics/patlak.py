@@ -1,0 +1,99 @@
+"""The Patlak operator, shared by the fit, the losses and the metrics."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pgssd.errors import Refusal
+from pgssd.frames import ALL, Array, Frames
+from pgssd.kinetics.input_function import InputFunction
+from pgssd.study import Study
+
+
+def mix(matrices: Tensor, volumes: Tensor) -> Tensor:
+    """Apply a matrix per slice, (..., slice, out, in), to volumes with axes (..., in, slice, row, column)."""
+    mixed = matrices.to(volumes) @ volumes.flatten(-2).transpose(-3, -2)
+    return mixed.transpose(-3, -2).unflatten(-1, volumes.shape[-2:])
+
+
+@dataclass(frozen=True, eq=False)
+class Patlak:
+    """Weighted least squares for C = Ki x integral(Cp) + intercept x Cp, with a design matrix per slice.
+
+    `design` has axes (..., slice, pass, 2): the integral, then Cp. `weights` has axes (..., slice, pass). Both are
+    float64. Frames have axes (..., pass, slice, row, column), and parameters hold Ki (1/min) and the intercept in
+    place of the passes. Every method is differentiable in the frames.
+
+    >>> ki, intercept = Patlak.for_study(study, input_function).fit(frames)
+    """
+
+    design: Tensor
+    weights: Tensor
+
+    @classmethod
+    def for_study(cls, study: Study, input_function: InputFunction) -> "Patlak":
+        """The operator for an undenoised study, with weights duration^2 / (counts x decay correction^2)."""
+        activity = study.survey.mean_bq_ml
+        for number, mean in zip(study.pass_numbers, activity, strict=True):
+            if not mean > 0:
+                raise Refusal(f"Pass {number} holds no activity. Export it again, or leave it out with --passes.")
+        counts = activity[:, None] * study.duration_min / study.decay_correction
+        weights = study.duration_min**2 / (counts * study.decay_correction**2)
+        design = np.stack(input_function.frame_means(study.start_min, study.duration_min), axis=-1)
+        return cls(torch.from_numpy(design).transpose(0, 1), torch.from_numpy(weights / weights.mean()).T)
+
+    @cached_property
+    def covariance(self) -> Tensor:
+        """(X'WX)^-1: the covariance of Ki and the intercept where a frame of weight 1 has variance 1."""
+        return torch.linalg.inv(self.design.mT @ (self.weights[..., None] * self.design))
+
+    @cached_property
+    def solver(self) -> Tensor:
+        """(X'WX)^-1 X'W, with axes (..., slice, 2, pass)."""
+        return self.covariance @ (self.weights[..., None] * self.design).mT
+
+    @property
+    def frame_weights(self) -> Tensor:
+        """The weights in float32, shaped to multiply frames."""
+        return self.weights.mT[..., None, None].float()
+
+    def fit(self, frames: Tensor) -> Tensor:
+        return mix(self.solver, frames)
+
+    def ki(self, frames: Tensor) -> Tensor:
+        """Ki alone, with axes (..., slice, row, column)."""
+        return mix(self.solver[..., :1, :], frames).squeeze(-4)
+
+    def predict(self, parameters: Tensor) -> Tensor:
+        return mix(self.design, parameters)
+
+    def residuals(self, frames: Tensor) -> Tensor:
+        return frames - self.predict(self.fit(frames))
+
+    def select(self, *, passes: Sequence[int] | slice = ALL, slices: Sequence[int] | slice = ALL) -> "Patlak":
+        """The operator for some passes and slices, by index."""
+        return Patlak(self.design[..., slices, :, :][..., passes, :], self.weights[..., slices, :][..., passes])
+
+    def to(self, device: torch.device) -> "Patlak":
+        return Patlak(self.design.to(device), self.weights.to(device))
+
+
+@dataclass(frozen=True, eq=False)
+class PatlakMaps:
+    """The fit of every voxel, with axes (slice, row, column)."""
+
+    ki_per_min: Array
+    intercept: Array
+
+
+def fit_maps(frames: Frames, patlak: Patlak) -> PatlakMaps:
+    """Fit a whole study, one slice at a time."""
+    ki, intercept = (np.empty(frames.shape[1:], np.float32) for _ in range(2))
+    for index in range(len(ki)):
+        part = slice(index, index + 1)
+        ki[part], intercept[part] = mix(patlak.solver[part], torch.from_numpy(frames.block(part))).numpy()
+    return PatlakMaps(ki, intercept)
