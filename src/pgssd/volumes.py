@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 
@@ -15,3 +16,8 @@ def to_image(array: NDArray[Any], grid: Grid) -> sitk.Image:
     image.SetSpacing(tuple(map(float, grid.spacing_mm[::-1])))
     image.SetDirection(grid.directions[::-1].T.ravel().tolist())
     return image
+
+
+def to_index(position_mm: NDArray[np.float64], grid: Grid) -> NDArray[np.float64]:
+    """The fractional (slice, row, column) indices of points in patient coordinates."""
+    return (position_mm - grid.origin_mm) @ grid.directions.T / grid.spacing_mm

@@ -1,0 +1,38 @@
+"""What a user can say about the input function."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class InputOptions(BaseModel):
+    """Each field is the command-line option of the same name, with dashes."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    aif: Path | None = Field(
+        default=None,
+        description="Blood samples: CSV, TSV, xlsx or PET-BIDS. By default, a blood.csv or *_blood.tsv in the input.",
+    )
+    pbif: Path | None = Field(
+        default=None, description="A template from `pgssd pbif build`, or a plain curve, in place of the Feng model."
+    )
+    aorta: Path | None = Field(
+        default=None, description="A mask of the aorta (NIfTI, DICOM SEG or RTSTRUCT), in place of the search for it."
+    )
+    blood_delay_s: float = Field(
+        default=0.0, description="Seconds to subtract from the blood file's times, for tubing or a clock that is ahead."
+    )
+    blood_decay: Literal["corrected", "uncorrected"] | None = Field(
+        default=None,
+        description="Whether the blood is decay-corrected to injection. By default it is, unless the file says not.",
+    )
+    plasma_to_blood: float = Field(
+        default=1.1, ge=0.8, le=1.5, description="Plasma over whole-blood activity, for the aorta and for whole blood."
+    )
+    scale_window: Literal["30-60", "fitted"] = Field(
+        default="30-60",
+        description="Where the population curve is scaled to the aorta: 30-60 min if scanned, or the fitted passes.",
+    )
+    skip_blood_check: bool = Field(default=False, description="Use the blood file even if the images contradict it.")
