@@ -1,0 +1,71 @@
+"""Writing many files that share most of their header, in Explicit VR Little Endian."""
+
+import struct
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from pydicom import Dataset
+from pydicom.datadict import dictionary_VR
+from pydicom.filebase import DicomBytesIO
+from pydicom.filewriter import write_data_element
+from pydicom.tag import Tag
+from pydicom.uid import ExplicitVRLittleEndian, generate_uid
+
+Value = str | int | bytes | list[bytes]
+"""ASCII text, an unsigned short, binary data, or the encoded items of a sequence."""
+
+_IMPLEMENTATION_CLASS_UID = "2.25.171937402816259683045171592846310457723"
+
+
+def new_uid() -> str:
+    return generate_uid(prefix=None)
+
+
+@cache
+def _definition(keyword: str) -> tuple[int, str]:
+    return int(Tag(keyword)), dictionary_VR(keyword)[-2:]
+
+
+def _encode(keyword: str, value: Value) -> tuple[int, bytes]:
+    tag, vr = _definition(keyword)
+    if isinstance(value, str):
+        value = (value + ("\0" if vr == "UI" else " ") * (len(value) % 2)).encode("ascii")
+    elif isinstance(value, int):
+        value = struct.pack("<L" if vr == "UL" else "<H", value)
+    elif isinstance(value, list):
+        value = b"".join(struct.pack("<HHL", 0xFFFE, 0xE000, len(item)) + item for item in value)
+    layout = "<HH2sxxL" if vr in ("OB", "OW", "SQ") else "<HH2sH"
+    return tag, struct.pack(layout, tag >> 16, tag & 0xFFFF, vr.encode(), len(value)) + value
+
+
+def encode_item(**elements: Value) -> bytes:
+    """The elements in the order of their tags."""
+    return b"".join(data for _, data in sorted(_encode(*element) for element in elements.items()))
+
+
+class Encoder:
+    """pydicom encodes the shared header once, which leaves only an image's own few elements to do for each file."""
+
+    def __init__(self, header: Dataset) -> None:
+        self._class_uid = str(header.SOPClassUID)
+        self._shared: dict[int, bytes] = {}
+        for element in header:
+            buffer = DicomBytesIO()
+            buffer.is_little_endian, buffer.is_implicit_VR = True, False
+            write_data_element(buffer, element, header.get("SpecificCharacterSet"))
+            self._shared[int(element.tag)] = buffer.getvalue()
+
+    def write(self, path: Path, elements: Mapping[str, Value]) -> None:
+        """Write a new instance with the shared header and these elements."""
+        uid = new_uid()
+        meta = encode_item(
+            FileMetaInformationVersion=b"\0\1",
+            MediaStorageSOPClassUID=self._class_uid,
+            MediaStorageSOPInstanceUID=uid,
+            TransferSyntaxUID=ExplicitVRLittleEndian,
+            ImplementationClassUID=_IMPLEMENTATION_CLASS_UID,
+        )
+        own = dict(_encode(*element) for element in {**elements, "SOPInstanceUID": uid}.items())
+        parts = [bytes(128), b"DICM", encode_item(FileMetaInformationGroupLength=len(meta)), meta]
+        path.write_bytes(b"".join(parts + [data for _, data in sorted((self._shared | own).items())]))

@@ -1,0 +1,31 @@
+"""What a user can tell the reader when the headers do not say it, or say it twice."""
+
+from datetime import datetime, time
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class ReadOptions(BaseModel):
+    """Each option resolves a refusal, and none is needed for a complete and consistent export."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    series: str | None = Field(
+        default=None,
+        description="The series to use where there are several reconstructions: numbers (5, or 101-119,125), "
+        "a SeriesInstanceUID, or part of the description.",
+    )
+    injection_time: time | datetime | None = Field(
+        default=None,
+        description="The time of injection on the scanner's clock (HH:MM:SS), in place of the one in the headers.",
+    )
+    assume_fdg: bool = Field(default=False, description="Take a fluorine-18 tracer as FDG whatever the headers name.")
+    slice_times: Literal["acquisition"] | None = Field(
+        default=None, description="Trust AcquisitionTime where FrameReferenceTime contradicts it."
+    )
+    decay_reference: Literal["series", "injection", "none"] | None = Field(
+        default=None,
+        description="The time to which the scanner corrected for decay, where the headers disagree: SeriesTime, "
+        "the injection, or none.",
+    )
