@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 F18_HALF_LIFE_MIN = 109.77
 MIN_PASSES = 4
 DEFAULT_T_STAR_MIN = 20.0
+TYPICAL_SUV_PER_BQ_ML = 75e3 / 330e6
+"""For 75 kg and 330 MBq."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,81 @@
+"""Anatomy taken from a segmented CT, or from a static PET scan."""
+
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+import torch
+from scipy import ndimage
+
+from pgssd.body import bounding_box
+from pgssd.errors import Refusal
+from pgssd.frames import Array
+from pgssd.smoothing import blur, sigma_voxels
+from pgssd.training.simulator.anatomy import Anatomy, Labels, centred_grid
+from pgssd.training.simulator.tissues import Tissue
+
+# The first pattern that matches a label's name gives its tissue; the rest is muscle.
+_TISSUE_BY_NAME = {
+    r"^background|trachea|bronch": Tissue.AIR,
+    r"^fat|abdominal_tissue|mediastinal|breast|skin": Tissue.FAT,
+    r"^lung": Tissue.LUNG,
+    r"^liver": Tissue.LIVER,
+    r"^spleen": Tissue.SPLEEN,
+    r"^kidney": Tissue.KIDNEY,
+    r"urinary_bladder": Tissue.BLADDER,
+    r"gallbladder|eyeball|lateralventricle|thirdventricle": Tissue.FLUID,
+    r"esophagus|stomach|bowel|duodenum|colon|rectum": Tissue.BOWEL,
+    r"pancreas|gonads|prostate|uter|adrenal|thyroid|thymus|spinal": Tissue.GLAND,
+    r"vertebra|sacrum|^hip_|sternum": Tissue.MARROW,
+    r"^rib|clavicle|scapula|humerus|skull|femur": Tissue.BONE,
+    r"myocardium": Tissue.MYOCARDIUM,
+    r"^aorta": Tissue.AORTA,
+    r"^heart|artery|vena|vein|trunk": Tissue.BLOOD,
+    r"^brain|callosum": Tissue.WHITE_MATTER,
+    r"^[lr]-": Tissue.GREY_MATTER,
+}
+_TISSUE_FROM_SUV = {0.15: Tissue.FAT, 0.45: Tissue.MUSCLE, 1.2: Tissue.BOWEL, 4.0: Tissue.GREY_MATTER}
+
+
+def labelled_body(folder: Path) -> Anatomy:
+    """The body in `labels.nii.gz`, whose labels `label_names.json` names. The core of each kidney becomes its pelvis."""
+    if missing := [name for name in ("labels.nii.gz", "label_names.json") if not (folder / name).is_file()]:
+        raise Refusal(f"{folder} holds no {missing[0]}. Give a folder with a label image and the labels' names.")
+    image = sitk.DICOMOrient(sitk.ReadImage(folder / "labels.nii.gz"), "LPS")
+    numbers, spacing_mm = sitk.GetArrayFromImage(image).astype(np.int16), image.GetSpacing()[::-1]
+    table = np.full(numbers.max() + 1, Tissue.MUSCLE, np.uint8)
+    for number, name in json.loads((folder / "label_names.json").read_bytes()).items():
+        matches = (tissue for pattern, tissue in _TISSUE_BY_NAME.items() if re.search(pattern, name, re.IGNORECASE))
+        table[int(number) : int(number) + 1] = next(matches, Tissue.MUSCLE)
+    labels = table[numbers]
+    labels = labels[bounding_box(labels != Tissue.AIR, margin=8)].copy()
+    if (labels == Tissue.KIDNEY).any():
+        view = labels[bounding_box(labels == Tissue.KIDNEY, margin=1)]
+        depth_mm = ndimage.distance_transform_edt(view == Tissue.KIDNEY, spacing_mm)
+        view[depth_mm > np.quantile(depth_mm[depth_mm > 0], 0.95)] = Tissue.RENAL_PELVIS
+    return _anatomy(labels, spacing_mm)
+
+
+def scanned_body(suv: Array, spacing_mm: tuple[float, float, float]) -> Anatomy:
+    """A body with the uptake pattern of a static scan, smoothed by 6 mm against that scan's own noise.
+
+    Kinetics follow the level of uptake. The liver is the largest thick region with an SUV from 1.6 to 3.5.
+    """
+    suv = blur(torch.from_numpy(suv).clamp(min=0), sigma_voxels(6, spacing_mm)).numpy()
+    suv = suv[bounding_box(suv > 0.3, margin=4)]
+    labels = np.zeros(suv.shape, np.uint8)
+    for threshold, tissue in _TISSUE_FROM_SUV.items():
+        labels[suv > threshold] = tissue
+    regions, count = ndimage.label(ndimage.binary_opening((suv > 1.6) & (suv < 3.5), iterations=3))
+    if count:
+        labels[regions == 1 + np.bincount(regions.ravel())[1:].argmax()] = Tissue.LIVER
+    return _anatomy(labels, spacing_mm, suv)
+
+
+def _anatomy(labels: Labels, spacing_mm: tuple[float, ...], suv: Array | None = None) -> Anatomy:
+    liver = (labels == Tissue.LIVER).sum(axis=(1, 2))
+    if not liver.any():
+        raise Refusal("This anatomy has no liver, on which the noise level is set. Use one that includes it.")
+    return Anatomy(labels, centred_grid(labels.shape, spacing_mm), labels[liver.argmax()], suv)

@@ -1,0 +1,107 @@
+"""From true activity to a scanner's image."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from pgssd.smoothing import blur, sigma_voxels
+from pgssd.training.simulator.projector import subset_projectors
+
+_SLICES_AT_ONCE = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reconstruction(ABC):
+    """A scanner of intrinsic width `resolution_mm`, and a Gaussian post-filter. Widths are FWHM."""
+
+    resolution_mm: float = 4.5
+    filter_mm: float = 5.0
+
+    def __call__(
+        self, activity: Tensor, mu_per_mm: Tensor, exposure: Tensor, spacing_mm: Sequence[float], rng: Generator | None
+    ) -> Tensor:
+        """The image of one pass, noise-free without `rng`. `exposure` is each slice's counts per unit of activity."""
+        image = self._reconstruct(activity, mu_per_mm, exposure, spacing_mm, rng)
+        return blur(image, sigma_voxels(self.filter_mm, spacing_mm))
+
+    @abstractmethod
+    def _reconstruct(
+        self, activity: Tensor, mu_per_mm: Tensor, exposure: Tensor, spacing_mm: Sequence[float], rng: Generator | None
+    ) -> Tensor: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilteredPoisson(Reconstruction):
+    """A cheap model: Poisson counts in each voxel, fewer deep in the body.
+
+    `grain` is the part of the resolution's width that smooths the noise too. The variance grows as the activity times
+    its surroundings' activity to the power `variance_power`.
+    """
+
+    grain: float = 0.6
+    variance_power: float = 0.0
+
+    def _reconstruct(
+        self, activity: Tensor, mu_per_mm: Tensor, exposure: Tensor, spacing_mm: Sequence[float], rng: Generator | None
+    ) -> Tensor:
+        image = blur(activity, sigma_voxels(self.resolution_mm * (1 - self.grain**2) ** 0.5, spacing_mm))
+        if rng is not None:
+            surroundings = blur(activity, sigma_voxels(15, spacing_mm)).clamp(min=300) / 1e4
+            depth = blur(mu_per_mm, (0, *sigma_voxels(150, spacing_mm[1:])))
+            gain = exposure[:, None, None] * torch.exp(-150 * depth) / surroundings**self.variance_power
+            image = _counts(image * gain, rng) / gain
+        return blur(image, sigma_voxels(self.resolution_mm * self.grain, spacing_mm))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Osem(Reconstruction):
+    """Attenuated Poisson sinograms with scatter and randoms, reconstructed slice by slice, without time of flight.
+
+    `background` is the ratio of scatter and randoms to true counts. `axial_mm` stands for the sharing of counts
+    between slices in a 3D reconstruction.
+    """
+
+    iterations: int = 3
+    subsets: int = 8
+    models_resolution: bool = False
+    background: float = 0.5
+    axial_mm: float = 3.0
+
+    def _reconstruct(
+        self, activity: Tensor, mu_per_mm: Tensor, exposure: Tensor, spacing_mm: Sequence[float], rng: Generator | None
+    ) -> Tensor:
+        seen = blur(activity, sigma_voxels(self.resolution_mm, spacing_mm))
+        parts = zip(*(volume.split(_SLICES_AT_ONCE) for volume in (seen, mu_per_mm, exposure)), strict=True)
+        image = torch.cat([self._slices(*part, spacing_mm[-1], rng) for part in parts])
+        return blur(image, (self.axial_mm / 2.355 / spacing_mm[0], 0, 0))
+
+    def _slices(
+        self, activity: Tensor, mu_per_mm: Tensor, exposure: Tensor, pixel_mm: float, rng: Generator | None
+    ) -> Tensor:
+        slices, rows, columns = activity.shape
+        emission, attenuation = (volume.flatten(1).T.contiguous() for volume in (activity, mu_per_mm * pixel_mm))
+        sigma = sigma_voxels(self.resolution_mm * self.models_resolution, (pixel_mm, pixel_mm))
+
+        def spread(pixels: Tensor) -> Tensor:
+            return blur(pixels.view(rows, columns, slices), (*sigma, 0)).view(-1, slices)
+
+        subsets = []
+        for forward, back in subset_projectors(rows, columns, self.subsets):
+            efficiency = torch.exp(-(forward @ attenuation)) * exposure
+            trues = efficiency * (forward @ emission)
+            background = self.background * trues.mean(dim=0) + 1e-9
+            prompts = trues + background if rng is None else _counts(trues + background, rng)
+            subsets.append((forward, back, prompts * efficiency, efficiency, background, spread(back @ efficiency)))
+        image = emission.mean(dim=0).expand_as(emission).contiguous()
+        for forward, back, weighted, efficiency, background, sensitivity in subsets * self.iterations:
+            ratio = weighted / (efficiency * (forward @ spread(image)) + background)
+            image.mul_(spread(back @ ratio)).div_(sensitivity).clamp_(min=1e-3)
+        return image.T.reshape(activity.shape)
+
+
+def _counts(expected: Tensor, rng: Generator) -> Tensor:
+    return torch.from_numpy(rng.poisson(expected.numpy())).float()
