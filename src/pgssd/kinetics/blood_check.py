@@ -11,10 +11,10 @@ from pgssd.kinetics.input_function import InputFunction
 from pgssd.study import Study
 
 LEVEL_FACTOR = 1.25
-TREND_PER_MIN = 0.0035
+TREND_PER_MIN = 0.003
 """Spill-over from tissue may tilt an aorta's curve by this much. A missed decay correction tilts F-18 by 0.0063."""
 
-_FALSE_ALARMS = 0.001
+_FALSE_ALARMS = 0.01
 _BODY_FACTOR = 100.0
 _OVERRIDE = "If the blood is right, give a mask with --aorta, or use --skip-blood-check."
 
@@ -34,7 +34,7 @@ class BloodCheck:
         trend, error = aorta.trend_per_min(expected)
         noise = error * float(stats.t.isf(_FALSE_ALARMS / 2, max(len(expected) - 2, 1)))
         level = float(np.median(expected / (aorta.blood_bq_ml * plasma_to_blood)))
-        return cls(level, -trend, error, max(TREND_PER_MIN, noise))
+        return cls(level, -trend, error, TREND_PER_MIN + noise)
 
     @property
     def agrees(self) -> bool:

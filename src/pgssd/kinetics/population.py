@@ -13,7 +13,7 @@ from pgssd.kinetics.completion import LATEST_ARRIVAL_MIN
 from pgssd.kinetics.input_function import FENG_RATES_PER_MIN, InputFunction
 from pgssd.kinetics.template import SCALE_WINDOW_MIN
 
-EARLY_END_MIN = 10.0
+_EARLY_SPAN_MIN = 10.0
 _WINDOW_SLACK_MIN = 6.0
 _PASS_TOLERANCE = 0.05
 _EARLY_FACTOR = 1.6
@@ -70,20 +70,18 @@ def bolus_frames(aorta: AortaCurve) -> AortaCurve | None:
     """The frames of a curve that follow the bolus without a break, if it has any."""
     starts, durations = aorta.start_min @ aorta.shares, aorta.duration_min @ aorta.shares
     unbroken = np.r_[0, np.cumsum(np.abs(starts[1:] - (starts + durations)[:-1]) > 0.1)] == 0
-    early = unbroken & (aorta.end_min > 0.01) & (starts < EARLY_END_MIN)
-    if early.sum() < 3:
+    early = unbroken & (aorta.end_min > 0.01) & (starts < max(starts[0], 0) + _EARLY_SPAN_MIN)
+    blood = aorta.blood_bq_ml[early]
+    if len(blood) < 3 or blood.max() < 2 * np.median(blood[-3:]):
         return None
-    bolus = aorta.select(early)
-    risen = bolus.blood_bq_ml > 0.1 * bolus.blood_bq_ml.max()
-    arrival_min = starts[early][risen.argmax()]
-    if risen[0]:
-        return bolus if arrival_min <= 0.25 else None
+    first = int(np.argmax(blood > 0.1 * blood.max()))
+    arrival_min = starts[early][first]
     if arrival_min > LATEST_ARRIVAL_MIN:
         raise Refusal(
             f"The bolus reaches the aorta {arrival_min:.3g} min after the time of injection in the headers, which may "
             "be the time of the dose's assay. Give the true time with --injection-time."
         )
-    return bolus
+    return aorta.select(early) if first or arrival_min <= 0.25 else None
 
 
 def with_bolus(scaled: InputFunction, bolus: AortaCurve, plasma_to_blood: float) -> InputFunction | None:
@@ -101,15 +99,12 @@ def with_bolus(scaled: InputFunction, bolus: AortaCurve, plasma_to_blood: float)
     excess = areas[last].sum() / expected[last].sum()
     if not all(1 / _EARLY_FACTOR < ratio < _EARLY_FACTOR for ratio in (excess, areas.sum() / expected.sum())):
         return None
-    head_min = np.column_stack([edges[:-1] + _EDGE_MIN, edges[1:] - _EDGE_MIN]).ravel()
+    steps_min = np.column_stack([edges[:-1] + _EDGE_MIN, edges[1:] - _EDGE_MIN]).ravel()
+    silent_min = np.unique([0, edges[0]])
     later = scaled.time_min >= end_min
     fade = np.exp(-FENG_RATES_PER_MIN[1] * (scaled.time_min[later] - 0.8 * end_min))
+    tail = scaled.plasma_bq_ml[later] * (1 + (excess - 1) * fade)
     return InputFunction(
-        np.r_[0, edges[:1][edges[:1] > 0], head_min, scaled.time_min[later]],
-        np.r_[
-            0,
-            np.zeros(int(edges[0] > 0)),
-            np.repeat(areas / np.diff(edges), 2),
-            scaled.plasma_bq_ml[later] * (1 + (excess - 1) * fade),
-        ],
+        np.r_[silent_min, steps_min, scaled.time_min[later]],
+        np.r_[0 * silent_min, np.repeat(areas / np.diff(edges), 2), tail],
     )

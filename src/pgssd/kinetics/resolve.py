@@ -147,6 +147,8 @@ def _measure_aorta(study: Study, fitted: Study, options: InputOptions) -> _Aorta
         raise Refusal(f"The aorta holds no activity in pass {empty[0]}. Check --aorta, or drop the pass with --passes.")
     trend, error = late.trend_per_min()
     if trend - 2 * error > -_SLOWEST_FALL_PER_MIN:
+        if not options.aorta:
+            return None
         raise Refusal(
             f"Activity in the --aorta mask changes by {trend:+.2%} a minute, and blood falls by about 1%. Check that "
             "the mask lies in the aorta on the PET images."
