@@ -1,10 +1,11 @@
-"""Gaussian smoothing of tensors."""
+"""Smoothing and resizing of tensors."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 FWHM_PER_SIGMA = 2.354820045
 
@@ -17,19 +18,41 @@ def _kernel_matrix(size: int, sigma: float, device: torch.device) -> Tensor:
         return (kernel / kernel.sum(dim=1, keepdim=True)).to(device)
 
 
+@lru_cache(maxsize=256)
+def _doubling_matrix(size: int, device: torch.device) -> Tensor:
+    with torch.inference_mode(False):
+        return functional.interpolate(torch.eye(size)[None], scale_factor=2, mode="linear")[0].T.contiguous().to(device)
+
+
 def blur(volumes: Tensor, sigma_voxels: float | Sequence[float]) -> Tensor:
     """Smooth the last three axes. The kernel ends at three sigma and is renormalised at the borders.
 
     Each axis is one matrix product, which is several times faster than a one-channel convolution.
     """
-    axial, down, across = sigma_voxels if isinstance(sigma_voxels, Sequence) else (sigma_voxels,) * 3
-    shape, device = volumes.shape, volumes.device
-    if across > 0:
-        volumes = volumes @ _kernel_matrix(shape[-1], across, device).T
-    if down > 0:
-        volumes = _kernel_matrix(shape[-2], down, device) @ volumes
-    if axial > 0:
-        volumes = (_kernel_matrix(shape[-3], axial, device) @ volumes.flatten(-2)).reshape(shape)
+    sigmas = sigma_voxels if isinstance(sigma_voxels, Sequence) else (sigma_voxels,) * 3
+    sizes = zip(volumes.shape[-3:], sigmas, strict=True)
+    return _apply(volumes, *(_kernel_matrix(size, sigma, volumes.device) if sigma else None for size, sigma in sizes))
+
+
+def shrink(volumes: Tensor) -> Tensor:
+    """Halve the last three axes by averaging."""
+    slices = volumes[..., ::2, :, :] + volumes[..., 1::2, :, :]
+    rows = slices[..., ::2, :] + slices[..., 1::2, :]
+    return (rows[..., ::2] + rows[..., 1::2]) / 8
+
+
+def enlarge(volumes: Tensor) -> Tensor:
+    """Double the last three axes by linear interpolation."""
+    return _apply(volumes, *(_doubling_matrix(size, volumes.device) for size in volumes.shape[-3:]))
+
+
+def _apply(volumes: Tensor, axial: Tensor | None, down: Tensor | None, across: Tensor | None) -> Tensor:
+    if across is not None:
+        volumes = volumes @ across.T
+    if down is not None:
+        volumes = down.expand(*volumes.shape[:-2], -1, -1) @ volumes
+    if axial is not None:
+        volumes = (axial.expand(*volumes.shape[:-3], -1, -1) @ volumes.flatten(-2)).unflatten(-1, volumes.shape[-2:])
     return volumes
 
 

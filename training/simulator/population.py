@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
+from pgssd.training.sampling import log_uniform
 from pgssd.training.simulator.bodies import random_body
 from pgssd.training.simulator.lesions import add_lesions
 from pgssd.training.simulator.protocol import Protocol
@@ -20,8 +21,8 @@ _CENTRES_MM = (80, 80, 80, 200, 350, 440, 440, 520, 520, 610, 610, 610, 720, 850
 
 def random_study(rng: Generator) -> Simulation:
     """A section of a random body, in a random scanner."""
-    pixel_mm = _log_uniform(rng, *VOXEL_MM)
-    slice_mm = float(np.clip(pixel_mm * rng.choice([1, _log_uniform(rng, 0.55, 1.7)]), *VOXEL_MM))
+    pixel_mm = log_uniform(rng, *VOXEL_MM)
+    slice_mm = float(np.clip(pixel_mm * rng.choice([1, log_uniform(rng, 0.55, 1.7)]), *VOXEL_MM))
     length_mm = _SLICES * slice_mm
     top_mm = max(rng.choice(_CENTRES_MM) + rng.normal(0, 25) - length_mm / 2, -10)
     body = random_body(rng, (slice_mm, pixel_mm, pixel_mm), extent_mm=(top_mm, top_mm + length_mm))
@@ -30,7 +31,7 @@ def random_study(rng: Generator) -> Simulation:
         _random_reconstruction(rng),
         noise_level=float(np.exp(rng.triangular(np.log(NOISE_LEVEL[0]), 0, np.log(NOISE_LEVEL[1])))),
         texture=rng.uniform(0.05, 0.35),
-        texture_mm=_log_uniform(rng, 8, 25),
+        texture_mm=log_uniform(rng, 8, 25),
     )
     return simulate(add_lesions(body, rng, int(rng.integers(0, length_mm / 5))), scan, rng)
 
@@ -63,7 +64,3 @@ def _random_reconstruction(rng: Generator) -> Reconstruction:
         background=rng.uniform(0.2, 1),
         axial_mm=rng.uniform(0, 5),
     )
-
-
-def _log_uniform(rng: Generator, low: float, high: float) -> float:
-    return float(np.exp(rng.uniform(np.log(low), np.log(high))))

@@ -74,6 +74,14 @@ class Patlak:
     def residuals(self, frames: Tensor) -> Tensor:
         return frames - self.predict(self.fit(frames))
 
+    def mean_frame(self, frames: Tensor) -> Tensor:
+        """The weighted mean, as a single pass."""
+        return mix((self.weights / self.weights.sum(dim=-1, keepdim=True))[..., None, :], frames)
+
+    def scaled(self, factor: float) -> "Patlak":
+        """The operator for frames in another unit, `factor` of which make one of the present unit."""
+        return Patlak(self.design * factor, self.weights)
+
     def select(self, *, passes: Sequence[int] | slice = ALL, slices: Sequence[int] | slice = ALL) -> "Patlak":
         """The operator for some passes and slices, by index."""
         return Patlak(self.design[..., slices, :, :][..., passes, :], self.weights[..., slices, :][..., passes])

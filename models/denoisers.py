@@ -1,0 +1,101 @@
+"""The denoisers that users choose among."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pgssd.errors import Refusal
+from pgssd.kinetics.patlak import Patlak
+from pgssd.models.devices import choose_device
+from pgssd.models.filters import Gaussian, HyprLR
+from pgssd.models.inference import Method, Tiling, denoise
+from pgssd.models.weights_file import NETWORKS, SHIPPED, Weights
+from pgssd.progress import Progress, silent
+from pgssd.study import Study
+
+_FILTERS: dict[str, Method] = {"hypr": HyprLR(), "gaussian": Gaussian()}
+_RANGE_TOLERANCE = 1.1
+
+
+class Denoiser:
+    """Leaves a study as it is. Its subclasses denoise."""
+
+    @property
+    def description(self) -> str:
+        return "not denoised"
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What `result.json` says of the denoiser."""
+        return {"description": self.description}
+
+    def warnings(self, study: Study) -> list[str]:
+        return []
+
+    def __call__(self, study: Study, patlak: Patlak, progress: Progress = silent) -> Study:
+        return study
+
+
+@dataclass(frozen=True, eq=False)
+class FilterDenoiser(Denoiser):
+    method: Method
+    device: torch.device
+
+    @property
+    def description(self) -> str:
+        return str(self.method)
+
+    def __call__(self, study: Study, patlak: Patlak, progress: Progress = silent) -> Study:
+        tiling = Tiling.within_memory(study, 24 * len(study.pass_numbers), self.device)
+        return denoise(self.method, study, patlak, tiling, self.device, progress)
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkDenoiser(Denoiser):
+    weights: Weights
+    device: torch.device
+
+    @property
+    def description(self) -> str:
+        recipe = self.weights.description.recipe
+        return "PG-SSDNet" if recipe == "pgssd" else f"{recipe} recipe"
+
+    @property
+    def record(self) -> dict[str, Any]:
+        weights = {"sha256": self.weights.sha256, **self.weights.description.model_dump(mode="json")}
+        return {**super().record, "device": self.device.type, "weights": weights}
+
+    def warnings(self, study: Study) -> list[str]:
+        trained, (slice_mm, _, pixel_mm) = self.weights.description.training_range, study.grid.spacing_mm
+        checks = {
+            "pixel size in mm": (pixel_mm, trained.pixel_mm),
+            "slice spacing in mm": (slice_mm, trained.slice_mm),
+            "number of passes": (len(study.pass_numbers), trained.passes),
+        }
+        return [
+            f"The {name}, {value:.3g}, is outside the range that the weights were trained on ({low:.3g} to {high:.3g})."
+            for name, (value, (low, high)) in checks.items()
+            if not low / _RANGE_TOLERANCE <= value <= high * _RANGE_TOLERANCE
+        ]
+
+    def __call__(self, study: Study, patlak: Patlak, progress: Progress = silent) -> Study:
+        network = self.weights.network.to(self.device).eval()
+        tiling = Tiling.within_memory(study, network.bytes_per_voxel(len(study.pass_numbers)), self.device)
+        return denoise(network, study, patlak, tiling, self.device, progress)
+
+
+def load_denoiser(name: str = "pgssd", *, weights: Path | None = None, device: str = "auto") -> Denoiser:
+    """One of `pgssd`, `paper`, `hypr`, `gaussian` and `none`. The networks take `weights` in place of their own."""
+    chosen = choose_device(device)
+    if name in NETWORKS:
+        loaded = Weights.load(weights or SHIPPED / f"{name}.safetensors")
+        if (found := loaded.description.architecture.name) != name:
+            raise Refusal(f"The weights are for the {found} network, not the {name} one. Use --denoiser {found}.")
+        return NetworkDenoiser(loaded, chosen)
+    if name not in (*_FILTERS, "none"):
+        raise Refusal(f"There is no denoiser {name!r}. Choose from {', '.join([*NETWORKS, *_FILTERS])} and none.")
+    if weights:
+        raise Refusal(f"--denoiser {name} uses no weights. Leave out -m, or choose a network.")
+    return Denoiser() if name == "none" else FilterDenoiser(_FILTERS[name], chosen)

@@ -1,0 +1,45 @@
+"""What every denoising network has in common."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from pgssd.kinetics.patlak import Patlak
+
+STRIDE = 4
+"""Every network halves its grid twice, so its input's sides are multiples of this."""
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+class Network(nn.Module):
+    """All frames in, all frames out: SUV with axes (batch, pass, slice, row, column).
+
+    `recurrent` says whether the bottleneck has its ConvLSTM. Convolutions run in bfloat16 where the device has it,
+    unless `reduced_precision` is turned off; everything else is float32.
+    """
+
+    reduced_precision = True
+
+    def __init__(self, width: int, recurrent: bool) -> None:
+        super().__init__()
+        self.width, self.recurrent = width, recurrent
+
+    def forward(self, frames: Tensor, patlak: Patlak, spacing_mm: Sequence[float]) -> Tensor:
+        raise NotImplementedError
+
+    def bytes_per_voxel(self, passes: int) -> int:
+        """Roughly the working memory of inference."""
+        raise NotImplementedError
+
+    def autocast(self, device: torch.device) -> torch.autocast:
+        return torch.autocast(device.type, torch.bfloat16, enabled=self.reduced_precision and has_bfloat16(device))
+
+
+def channels_last(volumes: Tensor) -> Tensor:
+    return volumes.contiguous(memory_format=torch.channels_last_3d)

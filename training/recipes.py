@@ -1,0 +1,131 @@
+"""Recipes: a network, and the losses that train it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from numpy.random import Generator
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.nn.functional import l1_loss, mse_loss
+
+from pgssd.models.network import Network
+from pgssd.models.paper import FULL_WIDTH, PaperGenerator, PatchDiscriminator
+from pgssd.training.cohort import Patch
+from pgssd.training.held_out import HeldOutTrial
+from pgssd.training.optimisers import Optimiser, adam, muon
+
+Terms = dict[str, Tensor]
+"""The weighted terms of a loss, by name."""
+
+WARM_UP_EPOCHS = 10
+
+
+class Recipe(nn.Module):
+    """Called with a patch, a random generator and the epoch, it gives the terms whose sum is minimised."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def optimiser(self, learning_rate: float) -> Optimiser:
+        return adam(self, learning_rate)
+
+
+class HeldOutFrames(Recipe):
+    """The default recipe."""
+
+    W = dict(ki=3.0, patlak=2.0, lesions=3.0, curves=3.0)
+
+    def forward(self, patch: Patch, rng: Generator, epoch: int) -> Terms:
+        trial = HeldOutTrial.draw(patch, rng)
+        output = self.network(trial.inputs, trial.seen.patlak, patch.spacing_mm)
+        in_frames, in_ki = trial.prediction_errors(output)
+        return {
+            "held_out_frames": in_frames,
+            "held_out_ki": self.W["ki"] * in_ki,
+            "patlak": self.W["patlak"] * trial.patlak_error(output),
+            "virtual_lesions": self.W["lesions"] * trial.lesion_gaps(output).square().sum(),
+            "virtual_curves": self.W["curves"] * trial.curve_gaps(output).sum(),
+        }
+
+    def optimiser(self, learning_rate: float) -> Optimiser:
+        return muon(self, learning_rate)
+
+
+class CycleGAN(Recipe):
+    """The paper's equations 1 and 2, between noisy frames and their mean frame, repeated.
+
+    Both players step at once: each term reaches only the networks that minimise it.
+    """
+
+    def __init__(self, network: Network, patlak: Literal["squares", "l1"] | None = None) -> None:
+        super().__init__(network)
+        self.patlak = patlak
+        self.to_noisy = PaperGenerator(network.width, network.recurrent)
+        self.judge_clean, self.judge_noisy = PatchDiscriminator(network.width), PatchDiscriminator(network.width)
+
+    def forward(self, patch: Patch, rng: Generator, epoch: int) -> Terms:
+        context = (patch.patlak, patch.spacing_mm)
+        noisy = patch.frames[None]
+        clean = noisy.mean(dim=1, keepdim=True).expand_as(noisy)
+        made_clean, made_noisy = self.network(noisy, *context), self.to_noisy(clean, *context)
+        cycle = l1_loss(self.to_noisy(made_clean, *context), noisy) + l1_loss(self.network(made_noisy, *context), clean)
+        games = [(self.judge_clean, clean[:, :1], made_clean), (self.judge_noisy, noisy, made_noisy)]
+        adversarial = sum(_from(1, _frozen(judge, made)) for judge, _, made in games)
+        judging = sum(_from(1, judge(real)) + _from(0, judge(made.detach())) for judge, real, made in games)
+        terms = {"cycle": 5 * cycle, "adversarial": 0.25 * adversarial, "discriminators": judging}
+        if self.patlak:
+            residuals = patch.patlak.residuals(made_clean)
+            weights = patch.patlak.frame_weights / patch.patlak.frame_weights.mean()
+            misfit = residuals.abs() if self.patlak == "l1" else weights * residuals.square()
+            terms["patlak"] = (0.001 if epoch >= WARM_UP_EPOCHS else 0) * misfit.mean()
+        return terms
+
+
+class CountMatched(Recipe):
+    """The supervised comparator: from a static image with one frame's noise to that image with all the counts.
+
+    The static image is the mean frame. Its low-count copies add each frame's Patlak residual to it.
+    """
+
+    def forward(self, patch: Patch, rng: Generator, epoch: int) -> Terms:
+        frames = patch.frames[None]
+        static = patch.patlak.mean_frame(frames).expand_as(frames)
+        output = self.network(static + patch.patlak.residuals(frames), patch.patlak, patch.spacing_mm)
+        return {"supervised": mse_loss(output, static)}
+
+
+def _from(target: float, scores: Tensor) -> Tensor:
+    return (scores - target).square().mean()
+
+
+def _frozen(module: nn.Module, inputs: Tensor) -> Tensor:
+    return functional_call(module, {name: value.detach() for name, value in module.named_parameters()}, inputs)
+
+
+@dataclass(frozen=True)
+class Preset:
+    """A named recipe, with the settings that it has unless told otherwise. An epoch is one patient."""
+
+    recipe: type[Recipe]
+    architecture: Literal["pgssd", "paper"] = "paper"
+    recurrent: bool = True
+    options: dict[str, str] = field(default_factory=dict)
+    width: int = FULL_WIDTH
+    patch: int = 64
+    batch: int = 1
+    learning_rate: float = 2e-4
+    epoch_steps: int | None = 10
+    frames: tuple[int, ...] = (14, 6)
+
+
+_DEFAULT = dict(width=16, patch=32, batch=2, learning_rate=2e-3, epoch_steps=None, frames=())
+PRESETS = {
+    "pgssd": Preset(HeldOutFrames, "pgssd", **_DEFAULT),
+    "pgssd-no-lstm": Preset(HeldOutFrames, "pgssd", recurrent=False, **_DEFAULT),
+    "paper": Preset(CycleGAN, options={"patlak": "squares"}),
+    "paper-l1": Preset(CycleGAN, options={"patlak": "l1"}),
+    "ssdnet": Preset(CycleGAN),
+    "cyclegan": Preset(CycleGAN, recurrent=False),
+    "supervised": Preset(CountMatched, recurrent=False),
+}

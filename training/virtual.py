@@ -1,0 +1,74 @@
+"""Structures of known activity, added to noisy frames so that training can see what the network does to them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from pgssd.models.noise import Noise
+from pgssd.smoothing import FWHM_PER_SIGMA, blur
+from pgssd.training.cohort import Patch
+from pgssd.training.sampling import log_uniform
+
+_LESIONS_PER_PATCH = 1.3
+_CURVES_PER_PATCH = 0.35
+
+
+@dataclass(frozen=True, eq=False)
+class Virtual:
+    """`signal` and its own `noise` are shaped like a batch of one patch, and `variance` like a noise map.
+
+    Lesions lie on the Patlak line, and curves rise and fall off it. Each is listed by its region, as weights that sum
+    to 1.
+    """
+
+    signal: Tensor
+    noise: Tensor
+    variance: Tensor
+    lesions: list[Tensor]
+    curves: list[Tensor]
+
+    @classmethod
+    def draw(cls, patch: Patch, measured: Noise, rng: Generator) -> "Virtual":
+        spacing_mm, passes = np.array(patch.spacing_mm), len(patch.frames)
+        activity = measured.activity[0, 0]
+        correlation = (measured.correlation * activity).sum(dim=(0, 2, 3, 4)) / activity.sum()
+        grain = (-0.25 / correlation.clamp(min=0.02).log()).sqrt()[[0, 1, 1]].cpu().numpy()
+        places = activity.sqrt().flatten().cumsum(dim=0)
+        lesions, curves = rng.poisson((_LESIONS_PER_PATCH, _CURVES_PER_PATCH))
+        signal, regions = torch.zeros_like(patch.frames), []
+        for index in range(lesions + curves):
+            place = int(torch.searchsorted(places, places[-1] * rng.random()))
+            centre = np.unravel_index(place, activity.shape) + rng.uniform(-0.5, 0.5, 3)
+            if index < lesions:
+                radii_mm = log_uniform(rng, 3.5, 15) * np.exp(rng.normal(0, 0.2, 3))
+                parameters = patch.patlak.design.new_tensor([log_uniform(rng, 0.003, 0.05), rng.uniform(-0.1, 0.7)])
+                curve = (patch.patlak.design @ parameters).T.clamp(min=0).float()
+            else:
+                radii_mm = log_uniform(rng, 4, 25) * np.exp(rng.normal(0, 0.4, 3))
+                peak = np.exp(-0.5 * ((np.linspace(0, 1, passes) - rng.random()) / log_uniform(rng, 0.04, 0.3)) ** 2)
+                height_suv = log_uniform(rng, 15, 200) / radii_mm.mean()
+                curve = signal.new_tensor(height_suv * (peak + rng.uniform(0, 0.5)))[:, None]
+            region = _ellipsoid(activity.shape, centre, radii_mm / spacing_mm).to(signal)
+            sigma = np.hypot(grain, rng.uniform(1.5, 5.5) / FWHM_PER_SIGMA / spacing_mm)
+            signal += curve[..., None, None] * blur(region, _rounded(sigma))
+            regions.append(region / region.sum())
+        per_suv = measured.variance / measured.activity * log_uniform(rng, 0.6, 3)
+        noise = blur(torch.from_numpy(rng.standard_normal(signal.shape, np.float32)).to(signal), _rounded(grain))
+        noise = noise / noise.std() * (per_suv * signal / patch.patlak.frame_weights).sqrt()
+        return cls(signal[None], noise, per_suv * signal.mean(dim=0), regions[:lesions], regions[lesions:])
+
+
+def _ellipsoid(shape: torch.Size, centre: np.ndarray, radii: np.ndarray) -> Tensor:
+    distance = sum(
+        ((axis - at) / radius) ** 2
+        for axis, at, radius in zip(np.indices(shape, sparse=True), centre, radii, strict=True)
+    )
+    return torch.from_numpy(distance <= max(1, np.min(distance)))
+
+
+def _rounded(sigma: np.ndarray) -> list[float]:
+    """To a tenth of a voxel, so that `blur` can reuse its kernels."""
+    return sigma.round(1).tolist()
