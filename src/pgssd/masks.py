@@ -1,6 +1,10 @@
 """Masks drawn elsewhere, brought onto a study's grid by patient coordinates."""
 
+import gzip
 import math
+import os
+import struct
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -8,7 +12,8 @@ import numpy as np
 import pydicom
 import SimpleITK as sitk
 from numpy.typing import NDArray
-from pydicom.errors import InvalidDicomError
+from pydicom.dataelem import RawDataElement
+from pydicom.errors import BytesLengthException, InvalidDicomError
 from pydicom.misc import is_dicom
 
 from pgssd.errors import Refusal
@@ -18,6 +23,11 @@ from pgssd.study import Study
 from pgssd.volumes import to_image, to_index
 
 MAX_VOXELS = 600_000_000
+_DAMAGE = (
+    *(OSError, EOFError, RuntimeError, ValueError, TypeError, LookupError, AttributeError),
+    *(InvalidDicomError, BytesLengthException, struct.error, zlib.error),
+)
+_UNDEFINED_LENGTH = 0xFFFFFFFF
 _FORMATS = "Give a NIfTI file (.nii or .nii.gz), a DICOM SEG or an RTSTRUCT."
 
 
@@ -30,7 +40,7 @@ def read_mask(path: Path, study: Study, *, region: str | None = None) -> Mask:
         raise Refusal(f"The mask does not exist, or is a folder. {_FORMATS}")
     try:
         mask = _read_dicom(path, study, region) if is_dicom(path) else _read_nifti(path, study.grid, region)
-    except (OSError, EOFError, RuntimeError, ValueError, LookupError, AttributeError, InvalidDicomError) as error:
+    except _DAMAGE as error:
         raise Refusal(f"The mask is damaged or of another format. {_FORMATS}") from error
     if not mask.any():
         raise Refusal(
@@ -60,6 +70,10 @@ def _read_nifti(path: Path, grid: Grid, region: str | None) -> Mask:
         raise Refusal("The mask is not one three-dimensional volume. Save a single volume.")
     if reader.GetMetaData("qform_code") == reader.GetMetaData("sform_code") == "0":
         raise Refusal("The mask has no position in the patient (qform and sform are unset). Save it with the image's.")
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        stored_bytes = file.seek(0, os.SEEK_END) - float(reader.GetMetaData("vox_offset"))
+    if stored_bytes < math.prod(reader.GetSize()) * int(reader.GetMetaData("bitpix")) / 8:
+        raise EOFError  # ITK would make up the missing voxels.
     image = reader.Execute()
     voxels = sitk.GetArrayViewFromImage(image)
     values = np.unique(voxels[voxels > 0])
@@ -71,6 +85,9 @@ def _read_nifti(path: Path, grid: Grid, region: str | None) -> Mask:
 
 def _read_dicom(path: Path, study: Study, region: str | None) -> Mask:
     dataset = pydicom.dcmread(path)
+    for element in dataset.elements():
+        if isinstance(element, RawDataElement) and len(element.value or b"") < element.length < _UNDEFINED_LENGTH:
+            raise EOFError  # pydicom would read the contours up to the cut.
     if dataset.get("Modality") == "SEG":
         _check_frame_of_reference({dataset.FrameOfReferenceUID}, study)
         return _read_segmentation(dataset, study.grid, region)

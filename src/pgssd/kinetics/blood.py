@@ -37,6 +37,7 @@ class BloodSamples:
     plasma_bq_ml: NDArray[np.float64]
     sha256: str = ""
     conversions: tuple[str, ...] = ()
+    incomplete_lines: tuple[int, ...] = ()
 
 
 def write_blood(path: Path, samples: InputFunction | BloodSamples) -> None:
@@ -70,7 +71,7 @@ def read_blood(
     table, top, headings = _find_header(path)
     time, plasma, whole = _choose_columns(headings, any_scale)
     sources = [heading for heading in (plasma, whole) if heading]
-    rows = _sample_rows(table, top, time, sources)
+    rows, incomplete = _sample_rows(table, top, time, sources)
     activity, conversions = _plasma_activity(table, rows, plasma, whole, options.plasma_to_blood)
 
     scan = _read_json(path.with_name(re.sub(r"(_recording-[^_]*)?_blood\.tsv$|$", "_pet.json", path.name, count=1)))
@@ -91,7 +92,7 @@ def read_blood(
     elif reference_s := _seconds(scan, "ImageDecayCorrectionTime", injection_s) - injection_s:
         activity *= 2 ** (reference_s / 60 / half_life_min)
         conversions.append(f"decay reference moved from {reference_s:g} s to injection")
-    return BloodSamples(*_merge_repeats(time_min, activity), file_sha256(path), tuple(conversions))
+    return BloodSamples(*_merge_repeats(time_min, activity), file_sha256(path), tuple(conversions), tuple(incomplete))
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -126,7 +127,8 @@ def _header(table: Table, sidecar: Path) -> tuple[int, list[Heading]] | None:
     """The last row of headings above the first sample, with units from the row below it or from the sidecar."""
     found = None
     for top, cells in enumerate(table.rows[:_HEADER_ROWS]):
-        if _is_header(cells):
+        is_unit_row = found == top - 1 and not any(Heading.of(0, cell).says("plasma|blood") for cell in cells)
+        if _is_header(cells) and not is_unit_row:
             found = top
         elif found is not None and sum(cell[:1].isdigit() for cell in cells) > 1:
             break
@@ -180,24 +182,28 @@ def _has_value(table: Table, row: int, heading: Heading) -> bool:
     return bool(re.search(r"\d", cell)) and not cell.startswith("#")
 
 
-def _sample_rows(table: Table, top: int, time: Heading, sources: Sequence[Heading]) -> list[int]:
-    rows = []
+def _sample_rows(table: Table, top: int, time: Heading, sources: Sequence[Heading]) -> tuple[list[int], list[int]]:
+    """The rows that hold a sample, and the numbers of the lines that hold half of one."""
+    rows, incomplete = [], []
     width = len(table.rows[top])
     for row, cells in enumerate(table.rows[top + 1 :], top + 1):
         if not any(cells) or cells[0].startswith("#"):
             continue
-        if _has_value(table, row, time) and any(_has_value(table, row, each) for each in sources):
+        halves = _has_value(table, row, time), any(_has_value(table, row, each) for each in sources)
+        if all(halves):
             if any(cell[:1].isdigit() for cell in cells[width:]):
                 raise Refusal(
                     f"Line {row + 1} has more numbers than the header has columns. "
                     "With decimal commas, separate the columns by semicolons."
                 )
             rows.append(row)
-        elif _is_header(cells) and cells != table.rows[top]:
+        elif _is_header(cells) and rows and cells not in table.rows[top : top + 2]:
             raise Refusal(f"Line {row + 1} starts a second table. Put all samples under one header.")
+        elif any(halves) and not _is_header(cells):
+            incomplete.append(row + 1)
     if not rows:
         raise Refusal("There are no samples below the header. Check that the file is complete.")
-    return rows
+    return rows, incomplete
 
 
 def _plasma_activity(
@@ -208,7 +214,7 @@ def _plasma_activity(
     for values, heading in ((in_plasma, plasma), (in_blood, whole)):
         if heading:
             given = [index for index, row in enumerate(rows) if _has_value(table, row, heading)]
-            values[given] = table.numbers([rows[index] for index in given], heading.column)
+            values[given] = heading.numbers(table, [rows[index] for index in given])
             values *= heading.bq_ml or 1.0
     if not np.isnan(in_plasma).any():
         return in_plasma, []

@@ -15,7 +15,7 @@ LONGEST_SCAN_MIN = 360.0
 _DAY_MIN = 1440
 _MINUTES = {"ms|msec": 1 / 60000, "s|secs?|seconds?": 1 / 60, "mins?|minutes?|minuten": 1.0, "h|hrs?|hours?": 60.0}
 _BECQUERELS = {"bq": 1.0, "kbq": 1e3, "mbq": 1e6, "nci": 37.0, "uci": 37e3, "μci": 37e3, "mci": 37e6}
-_ACTIVITY_UNIT = re.compile(rf"\b({'|'.join(_BECQUERELS)}) ?(?:per )?(ml|cc|ccm|cm|l)\b")
+_ACTIVITY_UNIT = re.compile(r"\b([kmnuμ]? ?(?:bq|ci)) ?(?:per )?(m ?l|cc|ccm|cm|l)\b")
 _CLOCK = re.compile(r"(?:\d[\d./-]{5,9}[ t])?(\d+):([0-5]\d)(?::([0-5]\d))?([.,]\d+)? ?(?:([ap])\.?m\.?)?")
 
 
@@ -29,14 +29,14 @@ class Heading:
     @classmethod
     def of(cls, column: int, text: str) -> "Heading":
         text = re.sub(r"(?<=[a-z]{4})(?=[A-Z])", " ", text[:200])
-        return cls(column, " ".join(re.findall(r"[^\W\d_²³]+", text.casefold())))
+        return cls(column, " ".join(re.findall(r"[^\W\d_²³]+|10+|1e\d", text.casefold())))
 
     def says(self, pattern: str) -> bool:
         return bool(re.search(rf"\b({pattern})\b", self.words))
 
     @property
     def is_time(self) -> bool:
-        named = self.says("times?|timestamp|datetime|t|clock|zeit|temps") or self.words in ("minutes", "seconds", "min")
+        named = self.says("times?|timestamp|datetime|t|clock|zeit|temps") or self.words in ("minutes", "seconds")
         return named and not self.bq_ml and not self.says("count|counted|counting|duration|injection time")
 
     @property
@@ -51,13 +51,24 @@ class Heading:
     @property
     def minutes(self) -> float | None:
         """The unit of time, in minutes."""
-        return next((minutes for names, minutes in _MINUTES.items() if self.says(names)), None)
+        units = [minutes for names, minutes in _MINUTES.items() if self.says(names)]
+        return units[0] if len(units) == 1 else None
 
     @property
     def bq_ml(self) -> float | None:
         """The unit of activity, in Bq/ml. Letter case is ignored: nobody reports blood in millibecquerels."""
         unit = _ACTIVITY_UNIT.search(self.words)
-        return _BECQUERELS[unit[1]] / (1000 if unit[2] == "l" else 1) if unit else None
+        if not unit or self.says(r"10+|1e\d"):
+            return None
+        return _BECQUERELS.get(unit[1].replace(" ", ""), 0.0) / (1000 if unit[2] == "l" else 1) or None
+
+    def numbers(self, table: Table, rows: Sequence[int]) -> list[float]:
+        """The values below the heading, whose unit a cell may repeat."""
+        return table.numbers(rows, self.column, self._has_unit)
+
+    def _has_unit(self, text: str) -> bool:
+        other = Heading.of(0, text)
+        return bool(other.minutes or other.bq_ml) and (other.minutes, other.bq_ml) == (self.minutes, self.bq_ml)
 
 
 def read_times(table: Table, rows: Sequence[int], heading: Heading, injection: datetime | None) -> Times:
@@ -65,7 +76,7 @@ def read_times(table: Table, rows: Sequence[int], heading: Heading, injection: d
     clocks = [_CLOCK.fullmatch(table.cell(row, heading.column).lower()) for row in rows]
     if all(clocks):
         return _read_clocks([clock for clock in clocks if clock], heading, injection)
-    numbers = np.array(table.numbers(rows, heading.column))
+    numbers = np.array(heading.numbers(table, rows))
     if heading.minutes is None:
         raise Refusal('The time column has no unit. Head it "time (min)" or "time (s)".')
     return numbers * heading.minutes

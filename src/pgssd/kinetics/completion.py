@@ -11,7 +11,7 @@ from pgssd.kinetics.blood import BloodSamples
 from pgssd.kinetics.input_function import InputFunction, Times
 
 LATEST_ARRIVAL_MIN = 3.0
-MAX_EXTRAPOLATION = 1 / 3
+MAX_EXTRAPOLATION = 1 / 4
 """How far a curve is continued, as a fraction of its last sample's time."""
 
 _BASELINE = 0.05

@@ -75,6 +75,10 @@ def _from_blood(path: Path, study: Study, fitted: Study, end_min: float, options
     except Refusal as refusal:
         raise Refusal(f"The blood file cannot be used. {refusal}") from refusal
     warnings = _completion_warnings("blood curve", curve, end_min)
+    if lines := samples.incomplete_lines:
+        warnings.append(
+            f"Lines of the blood file without a time or a value are skipped: {len(lines)}, from line {lines[0]}."
+        )
 
     aorta = _measure_aorta(study, fitted, options)
     check = BloodCheck.of(curve.function, aorta.fitted, options.plasma_to_blood) if aorta else None

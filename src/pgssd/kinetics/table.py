@@ -3,7 +3,7 @@
 import csv
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,6 +16,7 @@ MAX_ROWS = 100_000
 _MAX_UNPACKED_BYTES = 10 * MAX_BYTES
 _MAX_COLUMNS = 100
 _SPACES = re.compile(r"\s+(?![\s(\[])")
+_WITH_UNIT = re.compile(r"([\d.,+-]+) ?([^\W\de][\w/]*)")
 _NUMBER = {
     decimal: re.compile(
         rf"[+-]?(?=[{decimal}]?\d)([1-9]\d{{0,2}}([{group}' ]\d{{3}})+|\d*)([{decimal}]\d*)?(e[+-]?\d+)?"
@@ -34,13 +35,15 @@ class Table:
     def cell(self, row: int, column: int) -> str:
         return self.rows[row][column] if column < len(self.rows[row]) else ""
 
-    def numbers(self, rows: Sequence[int], column: int) -> list[float]:
+    def numbers(self, rows: Sequence[int], column: int, is_unit: Callable[[str], bool]) -> list[float]:
         """A column's values. Other cells settle whether 1,234 and 1.234 hold a decimal mark or a thousands mark."""
-        readings = [_readings(self.cell(row, column)) for row in rows]
+        texts = [self.cell(row, column) for row in rows]
+        suffixes = map(_WITH_UNIT.fullmatch, texts)
+        texts = [split[1] if split and is_unit(split[2]) else text for split, text in zip(suffixes, texts, strict=True)]
+        readings = list(map(_readings, texts))
         marks = _decimal_marks(readings) or _decimal_marks([_readings(cell) for row in rows for cell in self.rows[row]])
         values = []
-        for row, reading in zip(rows, readings, strict=True):
-            text = self.cell(row, column)
+        for row, text, reading in zip(rows, texts, readings, strict=True):
             if not reading:
                 raise Refusal(f'Line {row + 1} holds "{text[:40]}" where a number belongs. Correct or delete the line.')
             if len(set(reading.values())) == 1:
