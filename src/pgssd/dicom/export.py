@@ -8,7 +8,7 @@ from typing import Literal
 from pydicom import Dataset
 
 from pgssd.dicom.encoding import new_uid
-from pgssd.dicom.output import Series, code, dataset, decimal, split_for_image_index, write_series
+from pgssd.dicom.output import Series, dataset, decimal, split_for_image_index, write_series
 from pgssd.dicom.times import date_and_time, to_seconds
 from pgssd.progress import Progress, silent
 from pgssd.study import Study
@@ -52,11 +52,7 @@ def export_study(
 
 def _simulated_header(injection_s: float, decay: Decay, weight_kg: float, dose_bq: float) -> Dataset:
     date, time = date_and_time(injection_s)
-    tracer = dataset(
-        Radiopharmaceutical="Fluorodeoxyglucose",
-        RadionuclideTotalDose=decimal(dose_bq),
-        RadiopharmaceuticalCodeSequence=[code("35321007", "SCT", "Fluorodeoxyglucose F^18^")],
-    )
+    tracer = dataset(Radiopharmaceutical="Fluorodeoxyglucose", RadionuclideTotalDose=decimal(dose_bq))
     return dataset(
         ImageType=["ORIGINAL", "PRIMARY"],
         PatientName="Simulated^Phantom",

@@ -24,8 +24,8 @@ class ReadOptions(BaseModel):
     slice_times: Literal["acquisition"] | None = Field(
         default=None, description="Trust AcquisitionTime where FrameReferenceTime contradicts it."
     )
-    decay_reference: Literal["series", "injection", "none"] | None = Field(
+    decay_reference: Literal["series", "injection", "decay-factor", "none"] | None = Field(
         default=None,
         description="The time to which the scanner corrected for decay, where the headers disagree: SeriesTime, "
-        "the injection, or none.",
+        "the injection, the time that DecayFactor implies, or none.",
     )

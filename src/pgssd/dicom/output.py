@@ -121,6 +121,7 @@ class _SeriesWriter:
         tracer.RadiopharmaceuticalStartTime, tracer.RadiopharmaceuticalStartDateTime = time, date + time
         tracer.RadionuclideHalfLife = decimal(self.study.half_life_min * 60)
         tracer.RadionuclideCodeSequence = [code("77004003", "SCT", "^18^Fluorine")]
+        tracer.RadiopharmaceuticalCodeSequence = [code("35321007", "SCT", "Fluorodeoxyglucose F^18^")]
         header.NumberOfSlices, header.Rows, header.Columns = grid.shape
         header.SliceThickness = header.get("SliceThickness") or decimal(grid.spacing_mm[0])
         header.PixelSpacing = decimal(*grid.spacing_mm[1:])
@@ -131,7 +132,7 @@ class _SeriesWriter:
         return header
 
     def write(self, time_index: int, slice_index: int, position: str, inherited: Inherited) -> None:
-        index = pass_index, _ = self.series.pass_indices[time_index], slice_index
+        index = self.series.pass_indices[time_index], slice_index
         slope, pixels = _quantise(self.study.frames.image(*index), float(self.scale[index]), inherited.step)
         date, time = date_and_time(self.start_s[index])
         image_index = time_index * self.study.grid.shape[0] + slice_index + 1
@@ -150,7 +151,7 @@ class _SeriesWriter:
         }
         if self.decay == "NONE":
             del elements["DecayFactor"]
-        name = f"{self.number:04}_{self.study.pass_numbers[pass_index]:03}_{slice_index + 1:04}.dcm"
+        name = f"{self.number:04}_{self.study.pass_numbers[index[0]]:03}_{slice_index + 1:04}.dcm"
         self.encoder.write(self.folder / name, elements)
 
 

@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pgssd.study import F18_HALF_LIFE_MIN
+
 Seconds = NDArray[np.float64]
 
+F18_HALF_LIFE_S = F18_HALF_LIFE_MIN * 60
 DAY_S = 86400.0
 TOLERANCE_S = 10.0
 """Two statements of one time agree within this: 0.1% of fluorine-18's activity."""
@@ -70,9 +73,9 @@ def nearest_day(seconds: Any, anchor_s: float) -> Any:
     return seconds - DAY_S * np.round((seconds - anchor_s) / DAY_S)
 
 
-def agree(first_s: Seconds | float, second_s: Seconds | float) -> bool:
+def agree(first_s: Seconds | float, second_s: Seconds | float, tolerance_s: float = TOLERANCE_S) -> bool:
     """Whether both are known and equal within the tolerance, throughout."""
-    return bool(np.all(np.abs(first_s - second_s) <= TOLERANCE_S))
+    return bool(np.all(np.abs(first_s - second_s) <= tolerance_s))
 
 
 def mean_activity_offset(duration_s: Any, half_life_s: float) -> Any:

@@ -1,0 +1,130 @@
+"""What was injected, and when."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, time
+
+from pydicom import Dataset
+
+from pgssd.dicom.elements import first_item, number, text
+from pgssd.dicom.times import (
+    DAY_S,
+    F18_HALF_LIFE_S,
+    agree,
+    clock_text,
+    nearest_day,
+    parse_date_time,
+    parse_time,
+)
+from pgssd.errors import Refusal
+
+_FDG = re.compile(r"fdg|fl(uo|ou|u)ro?.{0,5}de[sz]?.?o(x|ss)[yi].{0,3}glu[ck]|flude[sz]?ox[yi]gluc", re.IGNORECASE)
+_FDG_CODES = ("C-B1031", "35321007")
+_OTHER_TRACERS = re.compile(
+    r"psma|dcfpyl|dota|dopa|fapi|miso|cholin|fluoride|fluciclov|florbeta|flutemet|flortauc|\b(f?et|flt|fes|naf)\b",
+    re.IGNORECASE,
+)
+_EARLIEST_START_S = -300.0
+_LATEST_START_HALF_LIVES = 4.0
+_ASK_FOR_TIME = "Give the time of injection with --injection-time HH:MM:SS."
+
+
+@dataclass(frozen=True)
+class Tracer:
+    """One header's account of the injection. What it does not state is NaN."""
+
+    name: str
+    is_fdg: bool
+    half_life_s: float
+    dose_bq: float
+    date_time_s: float
+    time_s: float
+
+    @classmethod
+    def from_header(cls, header: Dataset, scan_s: float) -> "Tracer":
+        item = first_item(header, "RadiopharmaceuticalInformationSequence")
+        coded = first_item(item, "RadiopharmaceuticalCodeSequence")
+        names = dict.fromkeys(filter(None, (text(item, "Radiopharmaceutical"), text(coded, "CodeMeaning"))))
+        name = " / ".join(names)
+        is_fdg = (_FDG.search(name) or text(coded, "CodeValue") in _FDG_CODES) and not _OTHER_TRACERS.search(name)
+        half_life_s = number(text(item, "RadionuclideHalfLife"), 0)
+        if half_life_s <= 0:
+            nuclide = text(first_item(item, "RadionuclideCodeSequence"), "CodeMeaning")
+            half_life_s = F18_HALF_LIFE_S if is_fdg or "18" in nuclide or not nuclide else math.nan
+        date_time_s = parse_date_time(
+            text(item, "RadiopharmaceuticalStartDateTime"), text(header, "TimezoneOffsetFromUTC")
+        )
+        return cls(
+            name,
+            bool(is_fdg),
+            half_life_s,
+            _dose_bq(number(text(item, "RadionuclideTotalDose"))),
+            date_time_s if half_life_s > DAY_S / 8 else float(nearest_day(date_time_s, scan_s)),
+            float(nearest_day(parse_time("", text(item, "RadiopharmaceuticalStartTime")), scan_s)),
+        )
+
+    @property
+    def injection_s(self) -> float:
+        return self.time_s if math.isnan(self.date_time_s) else self.date_time_s
+
+
+def _dose_bq(stated: float) -> float:
+    """Enhanced PET states MBq, and so do some classic exports. No dose is plausible in both units."""
+    if 1 <= stated < 1e4:
+        return stated * 1e6
+    return stated if 1e6 <= stated < 1e10 else math.nan
+
+
+def require_fdg(tracer: Tracer, *, assume_fdg: bool) -> None:
+    name = f'"{tracer.name}"' if tracer.name else "not named"
+    if not math.isclose(tracer.half_life_s, F18_HALF_LIFE_S, rel_tol=0.01):
+        raise Refusal(
+            f"The tracer is {name}, with a half-life of {tracer.half_life_s / 60:.1f} min, so it is not fluorine-18 "
+            "FDG. The network and the population curve hold for FDG alone: send an FDG study."
+        )
+    if not (tracer.is_fdg or assume_fdg):
+        raise Refusal(
+            f"The tracer is {name} in the headers, and only FDG can be processed. If it was FDG, add --assume-fdg."
+        )
+
+
+def find_injection(tracers: Sequence[Tracer], start_s: float, given: time | datetime | None) -> tuple[float, str]:
+    """The time of injection for a scan that starts at `start_s`, and the tag or option behind it."""
+    if given is not None:
+        injection_s = float(nearest_day(parse_time("", f"{given:%H%M%S.%f}"), start_s))
+        source = "--injection-time"
+    else:
+        injection_s, source = _stated_injection(tracers)
+    wait_s = start_s - injection_s
+    if wait_s < _EARLIEST_START_S or wait_s > _LATEST_START_HALF_LIVES * tracers[0].half_life_s:
+        raise Refusal(
+            f"The injection at {clock_text(injection_s)}, from {source}, lies {abs(wait_s) / 60:.0f} min "
+            f"{'before' if wait_s > 0 else 'after'} the scan's start at {clock_text(start_s)}, which cannot be right. "
+            + _ASK_FOR_TIME
+        )
+    return injection_s, source
+
+
+def _stated_injection(tracers: Sequence[Tracer]) -> tuple[float, str]:
+    stated = [
+        (seconds, tag)
+        for tracer in tracers
+        for seconds, tag in (
+            (tracer.date_time_s, "RadiopharmaceuticalStartDateTime (0018,1078)"),
+            (tracer.time_s, "RadiopharmaceuticalStartTime (0018,1072)"),
+        )
+        if not math.isnan(seconds)
+    ]
+    if not stated:
+        raise Refusal(f"The headers hold no injection time; de-identification often removes it. {_ASK_FOR_TIME}")
+    first_s, first_tag = stated[0]
+    for seconds, tag in stated:
+        # One of the two tags may be cut to the minute.
+        if not agree(nearest_day(seconds, first_s), first_s, 59):
+            raise Refusal(
+                f"The headers hold conflicting injection times: {clock_text(first_s)} in {first_tag} and "
+                f"{clock_text(seconds)} in {tag}. {_ASK_FOR_TIME}"
+            )
+    return first_s, first_tag

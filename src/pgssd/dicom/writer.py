@@ -1,0 +1,189 @@
+"""Results as classic PET, on the source's grid and in its study."""
+
+import zlib
+from collections.abc import Sequence
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import replace
+from datetime import datetime
+from itertools import groupby
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydicom import Dataset
+
+from pgssd.dicom.clock import Clock
+from pgssd.dicom.elements import first_item, quiet_pydicom, terms, text
+from pgssd.dicom.encoding import Value, new_uid
+from pgssd.dicom.output import MAX_STORED, Inherited, Series, dataset, decimal, split_for_image_index, write_series
+from pgssd.dicom.provenance import processing_equipment, source_items
+from pgssd.dicom.source import Source
+from pgssd.dicom.stacks import Slice
+from pgssd.dicom.times import agree, date_and_time, to_seconds
+from pgssd.dicom.units import weight_kg
+from pgssd.frames import Array, ArrayFrames
+from pgssd.progress import Progress, silent
+from pgssd.study import Study
+
+_COPIED = (
+    *("SpecificCharacterSet", "TimezoneOffsetFromUTC", "PatientName", "PatientID", "IssuerOfPatientID"),
+    *("PatientBirthDate", "PatientSex", "PatientAge", "PatientSize", "PatientIdentityRemoved"),
+    *("DeidentificationMethod", "DeidentificationMethodCodeSequence", "LongitudinalTemporalInformationModified"),
+    *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "StudyDescription", "AccessionNumber"),
+    *("ReferringPhysicianName", "InstitutionName", "Manufacturer", "ManufacturerModelName"),
+    *("PositionReferenceIndicator", "SliceThickness", "CollimatorType", "ReconstructionMethod", "ConvolutionKernel"),
+    *("PatientOrientationCodeSequence", "PatientGantryRelationshipCodeSequence"),
+)
+_PLACE = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "SliceLocation")
+_TIMING = (
+    *("SeriesDate", "SeriesTime", "AcquisitionDate", "AcquisitionTime"),
+    *("ActualFrameDuration", "FrameReferenceTime", "DecayFactor"),
+)
+_MAP_UNITS = {"ki": "MLMINML", "intercept": "MLML"}
+_FIRST_FRAMES_NUMBER, _FIRST_MAP_NUMBER = 8001, 9000
+
+
+def write_frames(
+    study: Study, folder: Path, *, description: str, derivation: str, progress: Progress = silent
+) -> list[str]:
+    """Write the study's frames in Bq/ml, in series like their sources', and return the SeriesInstanceUIDs.
+
+    Each image keeps its source's timing and decay reference, and its quantisation step where the values fit.
+    """
+    source = _source(study)
+    rows = [source.slices[number] for number in study.pass_numbers]
+    injection_s = to_seconds(source.injection)
+    runs = [list(run) for _, run in groupby(range(len(rows)), lambda index: _series_key(rows[index][0]))]
+    groups = [group for run in runs for group in split_for_image_index(run, study.grid.shape[0])]
+    sample = [study.frames.image(len(rows) - 1, index) for index in range(0, study.grid.shape[0], 16)]
+    window_top = _window_top(np.stack(sample))
+
+    series, keeps_timing = [], {}
+    for number, group in enumerate(groups, _FIRST_FRAMES_NUMBER):
+        first, pass_number = rows[group[0]][0], study.pass_numbers[group[0]]
+        suffix = f" pass {pass_number}" if len(groups) > 1 else ""
+        header = _header(source, pass_number, description[: 64 - len(suffix)] + suffix, derivation, window_top)
+        header.SeriesNumber, header.Units, header.DecayCorrection = number, "BQML", _clock(first).decay
+        series.append(Series(header, group, float(_clock(first).series_s[first.index]), dynamic=len(group) > 1))
+        same_injection = _clock(first).decay != "ADMIN" or agree(_clock(first).reference_s, injection_s, 1e-3)
+        one_clock = all(one.clock is first.clock for index in group for one in rows[index])
+        keeps_timing |= dict.fromkeys(group, _clock(first).as_stated and same_injection and one_clock)
+
+    def inherit(pass_index: int, slice_index: int) -> Inherited:
+        elements = _inherited([rows[pass_index][slice_index]], _PLACE + _TIMING * keeps_timing[pass_index])
+        return Inherited(elements, source.steps_bq_ml[study.pass_numbers[pass_index]][slice_index])
+
+    return write_series(study, folder, series, injection_s=injection_s, inherit=inherit, progress=progress)
+
+
+def write_map(
+    study: Study,
+    volume: Array,
+    folder: Path,
+    *,
+    quantity: Literal["ki", "intercept"],
+    description: str,
+    derivation: str,
+    progress: Progress = silent,
+) -> list[str]:
+    """Write a map fitted to the study's passes, in ml/min/ml or ml/ml, and return its SeriesInstanceUID in a list.
+
+    Each slice's time is its fit window. All slices share one slope, since converters take tiny slopes for equal.
+    """
+    if volume.shape != study.grid.shape:
+        raise ValueError(f"The map must have the study's shape {study.grid.shape}, and has {volume.shape}.")
+    source = _source(study)
+    rows = [source.slices[number] for number in study.pass_numbers]
+    header = _header(source, study.pass_numbers[0], description[:64], derivation, _window_top(volume[::2, ::2, ::2]))
+    header.SeriesNumber = _FIRST_MAP_NUMBER + zlib.crc32(f"{quantity} {description}".encode()) % 1000
+    header.Units, header.DecayCorrection = _MAP_UNITS[quantity], "ADMIN"
+    start_min = study.start_min.min(axis=0, keepdims=True)
+    duration_min = (study.start_min + study.duration_min).max(axis=0) - start_min
+    step = max(float(volume.max()), -float(volume.min())) / MAX_STORED
+    return write_series(
+        replace(
+            study, frames=ArrayFrames(volume[None]), start_min=start_min, duration_min=duration_min, pass_numbers=(1,)
+        ),
+        folder,
+        [Series(header, [0], min(one.start_s for one in rows[0]), dynamic=False)],
+        injection_s=to_seconds(source.injection),
+        inherit=lambda _, index: Inherited(_inherited([row[index] for row in rows], _PLACE), step),
+        progress=progress,
+    )
+
+
+def _source(study: Study) -> Source:
+    if study.source is None:
+        raise ValueError("Results need a study that was read from DICOM. `export_study` writes a simulated one.")
+    return study.source
+
+
+def _clock(one: Slice) -> Clock:
+    assert one.clock, "A series without a clock is never part of a study."
+    return one.clock
+
+
+def _series_key(one: Slice) -> tuple[Clock, float]:
+    return _clock(one), float(_clock(one).series_s[one.index])
+
+
+def _inherited(sources: Sequence[Slice], keywords: Sequence[str]) -> dict[str, Value]:
+    """The references to these images, and those attributes of the first that are valid as they stand."""
+    tags = sources[0].image.tags
+    elements: dict[str, Value] = {"SourceImageSequence": source_items(one.image for one in sources)}
+    return elements | {keyword: tags[keyword] for keyword in keywords if _is_plain(tags[keyword])}
+
+
+def _is_plain(value: str) -> bool:
+    """Whether a date, time or decimal string has nothing foreign in it, and no value too long."""
+    return bool(value) and not set(value) - set("0123456789.+-eE\\") and max(map(len, value.split("\\"))) <= 16
+
+
+def _window_top(values: Array) -> float:
+    """The level below which 95% of the image's sum lies. Neither air nor a few hot voxels move it."""
+    positive = np.sort(values[values > 0])
+    if not positive.size:
+        return 1.0
+    sums = np.cumsum(positive, dtype=np.float64)
+    return float(positive[np.searchsorted(sums, 0.95 * sums[-1])])
+
+
+def _header(source: Source, pass_number: int, description: str, derivation: str, window_top: float) -> Dataset:
+    """A derived series in the source's study. Only listed attributes are copied, so nothing stale or private is."""
+    original, header = source.header(pass_number), Dataset()
+    with quiet_pydicom():
+        for keyword in _COPIED:
+            with suppress(Exception):  # The attribute is absent or malformed.
+                header.add(deepcopy(original[keyword]))
+        header.decode()
+        header.remove_private_tags()
+        if not (description + derivation).isascii():
+            header.SpecificCharacterSet = "ISO_IR 192"
+        name = text(first_item(original, "RadiopharmaceuticalInformationSequence"), "Radiopharmaceutical")
+        tracer = dataset(Radiopharmaceutical=name or "Fluorodeoxyglucose")
+        if source.dose_bq:
+            tracer.RadionuclideTotalDose = decimal(source.dose_bq)
+        if weight_kg(original) > 0:
+            header.PatientWeight = decimal(weight_kg(original))
+        if text(original, "BodyPartExamined") == "WHOLEBODY":
+            header.BodyPartExamined = "WHOLEBODY"
+        if text(original, "PatientPosition") and not header.get("PatientOrientationCodeSequence"):
+            header.PatientPosition = text(original, "PatientPosition")
+        header.CorrectedImage = terms(original, "CorrectedImage") or ["ATTN"]
+        header.FrameOfReferenceUID = source.frame_of_reference_uid or new_uid()
+        header.ContentDate, header.ContentTime = date_and_time(to_seconds(datetime.now()))
+        header.update(
+            dataset(
+                ImageType=["DERIVED", "PRIMARY"],
+                SeriesDescription=description,
+                DerivationDescription=derivation[:1024],
+                ImageComments="For research use only.",
+                ContributingEquipmentSequence=[processing_equipment()],
+                RadiopharmaceuticalInformationSequence=[tracer],
+                WindowCenter=decimal(window_top / 2),
+                WindowWidth=decimal(window_top),
+                VOILUTFunction="LINEAR_EXACT",
+            )
+        )
+    return header
