@@ -23,6 +23,6 @@ def command():
 
     def run(program, *arguments, **options) -> subprocess.CompletedProcess[str]:
         line = [Path(sys.executable).with_name(program), *map(str, arguments)]
-        return subprocess.run(line, capture_output=True, text=True, timeout=600, **options)
+        return subprocess.run(line, capture_output=True, text=True, timeout=300, **options)
 
     return run

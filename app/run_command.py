@@ -1,0 +1,79 @@
+"""`pgssd run`: the main job, through the MONAI Deploy application."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pgssd.app.options import Config, with_settings
+from pgssd.app.process import printable
+from pgssd.app.terminal import progress_bars, set_up_logging
+from pgssd.settings import NETWORKS, Settings, load_settings
+
+
+def _parse_level(name: str) -> int:
+    if name.upper() not in logging.getLevelNamesMapping():
+        raise typer.BadParameter("Choose DEBUG, INFO, WARN or ERROR.")
+    return logging.getLevelNamesMapping()[name.upper()]
+
+
+@with_settings(sorted(Settings.model_fields, key=lambda name: name not in Settings.__annotations__))  # its own first
+def run(
+    input: Annotated[
+        Path, typer.Option("--input", "-i", metavar="DIR", envvar="HOLOSCAN_INPUT_PATH", help="One study, as DICOM.")
+    ],
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="DIR", envvar="HOLOSCAN_OUTPUT_PATH", help="A new or empty folder."),
+    ],
+    config: Config = None,
+    log_level: Annotated[
+        str, typer.Option("--log-level", "-l", metavar="LEVEL", help="DEBUG, INFO, WARN or ERROR.")
+    ] = "WARN",
+    workdir: Annotated[Path | None, typer.Option("--workdir", "-w", hidden=True)] = None,  # MONAI Deploy passes it
+    **options: object,
+) -> None:
+    """Denoise a study and write its Ki maps."""
+    set_up_logging(_parse_level(log_level))
+    record = run_application(input, output, _with_mounted_weights(load_settings(config, options)))
+    fit = record["fit"]
+    print(
+        printable(
+            f"Fitted {len(fit['passes'])} of {record['input']['passes']} passes, "
+            f"{fit['start_min']:.1f} to {fit['end_min']:.1f} min after injection.\n"
+            f"Input function: {record['input_function']['description']}\n"
+            f"Denoiser: {record['denoiser']['description']}\n"
+            f"Wrote {', '.join(record['series'])} and result.json to {output}\n"
+            f"{record['intended_use']}"
+        )
+    )
+
+
+def run_application(input: Path, output: Path, settings: Settings) -> dict[str, Any]:
+    """Run the job with progress bars, print its warnings and return its record."""
+    with progress_bars() as display:
+        loading = display("Loading")
+        from pgssd.app.application import PgssdApplication
+        from pgssd.job import open_job
+
+        adapt = None
+        if settings.adapt:
+            from pgssd.training.adapt import adapt
+        with open_job(input, output, settings, adapt=adapt, display=display) as job:
+            loading(1, 1)
+            record = PgssdApplication(job).execute()
+    for warning in record["warnings"]:
+        print(f"Warning: {printable(warning)}", file=sys.stderr)
+    return record
+
+
+def _with_mounted_weights(settings: Settings) -> Settings:
+    """A package's model folder supplies the network's weights, unless it is empty or the settings name others."""
+    mounted = os.environ.get("HOLOSCAN_MODEL_PATH")
+    if not mounted or settings.weights or settings.denoiser not in NETWORKS:
+        return settings
+    path = Path(mounted)
+    return settings if path.is_dir() and not any(path.iterdir()) else settings.model_copy(update={"weights": path})

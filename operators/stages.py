@@ -1,0 +1,51 @@
+"""The operators, in the order of the pipeline."""
+
+from typing import Any
+
+from pgssd import results, stages
+from pgssd.operators.base import StageOperator
+
+
+class ReadStudyOperator(StageOperator):
+    """Sorts a folder of DICOM into passes. The SDK's own loader keeps one image per position, and so one pass."""
+
+    emits = "passes"
+
+    def stage(self, message: None) -> stages.Passes:
+        return stages.read(self.job)
+
+
+class InputFunctionOperator(StageOperator):
+    """Finds the plasma curve and builds the Patlak operator on it."""
+
+    receives, emits = "passes", "kinetics"
+
+    def stage(self, message: stages.Passes) -> stages.Kinetics:
+        return stages.find_input(self.job, message)
+
+
+class DenoiseOperator(StageOperator):
+    """Runs the network or the filter over the fitted passes."""
+
+    receives, emits = "kinetics", "denoised"
+
+    def stage(self, message: stages.Kinetics) -> stages.Denoised:
+        return stages.denoise(self.job, message)
+
+
+class PatlakFitOperator(StageOperator):
+    """Fits every voxel of the denoised and of the undenoised passes."""
+
+    receives, emits = "denoised", "fit"
+
+    def stage(self, message: stages.Denoised) -> stages.Fit:
+        return stages.fit(self.job, message)
+
+
+class WriteResultsOperator(StageOperator):
+    """Writes the DICOM series and the record."""
+
+    receives = "fit"
+
+    def stage(self, message: stages.Fit) -> dict[str, Any]:
+        return results.write(self.job, message)

@@ -1,0 +1,120 @@
+"""The settings of a job: defaults, then a site's YAML file, then options.
+
+The command line is built from this module, so it imports nothing that is slow to load.
+"""
+
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Literal, Self, get_args
+
+import yaml
+from pydantic import ConfigDict, Field, PositiveInt, ValidationError, field_validator, model_validator
+
+from pgssd.dicom.options import ReadOptions
+from pgssd.errors import Refusal
+from pgssd.kinetics.options import InputOptions
+
+FILE_VERSION = "1"
+NETWORKS = ("pgssd", "paper")
+
+
+class Settings(InputOptions, ReadOptions):
+    """Everything that decides a result. Each field is a `--dashed-option` and a key of the YAML file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    t_star: float = Field(default=20.0, ge=0, description="Fit the passes whose middle lies after this many minutes.")
+    passes: tuple[PositiveInt, ...] | None = Field(
+        default=None, min_length=1, description="Use only these passes, as `pgssd inspect` numbers them: 6,8,10,12."
+    )
+    denoiser: Literal["pgssd", "paper", "hypr", "gaussian", "none"] = Field(
+        default="pgssd", description="The network or filter that denoises the frames."
+    )
+    weights: Path | None = Field(
+        default=None, description="A weights file, or a folder that holds one, in place of the shipped weights."
+    )
+    adapt: int = Field(
+        default=0, ge=0, description="Fine-tune the network on the study itself for this many steps first."
+    )
+    device: str = Field(default="auto", description="Where to denoise: auto, cpu, cuda or cuda:N.")
+
+    @field_validator("passes", mode="before")
+    @classmethod
+    def _split_passes(cls, value: object) -> object:
+        return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _check_adapt(self) -> Self:
+        if self.adapt and self.denoiser not in NETWORKS:
+            raise ValueError(f"--adapt needs a network, and --denoiser is {self.denoiser}. Leave out one of the two")
+        return self
+
+
+def flag(name: str) -> str:
+    """The command-line option of a field."""
+    return "--" + name.replace("_", "-")
+
+
+def is_path(name: str) -> bool:
+    """Whether a field names a file or a folder."""
+    return Path in get_args(Settings.model_fields[name].annotation)
+
+
+def load_settings(config: Path | None = None, options: Mapping[str, object] | None = None) -> Settings:
+    """The settings from a site's file and from options, which win. An option that is None is not given."""
+    entries = _read_file(config) if config else {}
+    entries |= {name: (value, flag(name)) for name, value in (options or {}).items() if value is not None}
+    try:
+        return Settings.model_validate({name: value for name, (value, _) in entries.items()})
+    except ValidationError as invalid:
+        error = invalid.errors()[0]
+        reason = error["msg"].removeprefix("Value error, ").rstrip(".")
+        if not error["loc"]:
+            raise Refusal(f"{reason}.") from None
+        value, origin = entries[str(error["loc"][0])]
+        raise Refusal(f"{origin} cannot be {value!r}: {reason[0].lower()}{reason[1:]}.") from None
+
+
+def _read_file(config: Path) -> dict[str, tuple[object, str]]:
+    """Each setting in a file, with where it stands. Values stay text, since YAML takes 10:30:00 for a number."""
+    entries: dict[str, tuple[object, str]] = {}
+    for key, node in _parse(config):
+        name = str(key.value).lower().replace("-", "_")
+        origin = f"{config}, line {key.start_mark.line + 1}: {name}"
+        if name in entries:
+            raise Refusal(f"{origin} is set twice. Keep one of the two.")
+        entries[name] = (_value(node, origin), origin)
+
+    version, origin = entries.pop("version", (FILE_VERSION, ""))
+    if version != FILE_VERSION:
+        raise Refusal(f"{origin} is {version!r}, and this release reads version {FILE_VERSION}. Correct it or upgrade.")
+    for name, (value, origin) in entries.items():
+        if name not in Settings.model_fields:
+            hint = "".join(f"Did you mean {near}? " for near in get_close_matches(name, Settings.model_fields, 1))
+            raise Refusal(f"{origin} is not a setting. {hint}`pgssd run --help` lists them.")
+        if is_path(name) and isinstance(value, str):
+            entries[name] = (config.parent / Path(value).expanduser(), origin)
+    return entries
+
+
+def _parse(config: Path) -> list[tuple[yaml.Node, yaml.Node]]:
+    remedy = "Write one `setting: value` on each line, as in `t_star: 30`, and save the file as UTF-8."
+    try:
+        root = yaml.compose(config.read_bytes(), yaml.SafeLoader)
+    except OSError as error:
+        raise Refusal(f"{config} cannot be read: {error.strerror}. Check the path given with --config.") from None
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        raise Refusal(f"{config} is not valid YAML{f' at line {mark.line + 1}' if mark else ''}. {remedy}") from None
+    if not isinstance(root, yaml.MappingNode):
+        raise Refusal(f"{config} holds no settings. {remedy}")
+    return root.value
+
+
+def _value(node: yaml.Node, origin: str) -> str | list[str] | None:
+    if isinstance(node, yaml.ScalarNode):
+        return None if node.tag == "tag:yaml.org,2002:null" else node.value
+    if all(isinstance(item, yaml.ScalarNode) for item in node.value):
+        return [item.value for item in node.value]
+    raise Refusal(f"{origin} has settings nested in it. The file has no sections: start each line with a setting.")

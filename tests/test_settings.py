@@ -1,0 +1,82 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from pgssd.errors import Refusal
+from pgssd.settings import Settings, load_settings
+from pgssd.study import DEFAULT_T_STAR_MIN
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(content, **options):
+        (tmp_path / "site.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load_settings(tmp_path / "site.yaml", options)
+
+    return load
+
+
+def test_options_win_over_the_file_and_the_file_over_defaults(load):
+    settings = load("version: 1\nt_star: 30\ndenoiser: hypr", t_star="25", denoiser=None)
+    assert settings == Settings(t_star=25, denoiser="hypr")
+
+
+def test_the_default_t_star_is_the_one_that_training_uses():
+    assert load_settings().t_star == DEFAULT_T_STAR_MIN
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("passes", ["6,8,10", "6, 8, 10", "[6, 8, 10]", "\r\n  - 6\r\n  - 8\r\n  - 010"])
+def test_a_file_is_read_as_people_write_it(load, passes, encoding):
+    text = f"# Klinik für Nuklearmedizin\r\nT-Star: 030\r\nweights:\r\npasses: {passes}\r\n"
+    assert load(text.encode(encoding)) == Settings(t_star=30, passes=(6, 8, 10))
+
+
+def test_a_clock_time_is_not_taken_for_a_number_in_base_sixty(load):
+    assert load("injection_time: 10:30:00") == load_settings(options={"injection_time": "10:30:00"}) != Settings()
+
+
+def test_a_path_in_the_file_is_relative_to_it_and_an_option_is_not(load, tmp_path):
+    settings = load("pbif: site/curve.json", weights="mine")
+    assert (settings.pbif, settings.weights) == (tmp_path / "site/curve.json", Path("mine"))
+
+
+def test_recorded_settings_can_be_given_back(load):
+    settings = Settings(passes=(3, 4, 5, 6), aif="/data/blood.csv", injection_time="10:30:00", assume_fdg=True)
+    assert load(json.dumps(settings.model_dump(mode="json"))) == settings
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("version: 1\ntstar: 30", "line 2: tstar is not a setting. Did you mean t_star"),
+        ("t_star: 30\nt-star: 40", "line 2: t_star is set twice"),
+        ("version: 2\nnew_setting: 1", "version is '2', and this release reads version 1"),
+        ("t_star: 22,5", "line 1: t_star cannot be '22,5'"),
+        ("t_star: nan", "t_star cannot be 'nan'"),
+        ("t_star: yes", "t_star cannot be 'yes'"),
+        ("passes: 0,1,2,3", "passes cannot be '0,1,2,3'"),
+        ("denoiser: unet", "denoiser cannot be 'unet'.*'hypr'"),
+        ("denoiser: hypr\nadapt: 100", "--adapt needs a network"),
+        ("denoiser:", "denoiser cannot be None"),
+        ("", "holds no settings"),
+        ("fit:\n  t_star: 30", "line 1: fit has settings nested in it"),
+        ("t_star = 30", "holds no settings"),
+        ("t_star: 30\n\tdevice: cpu", "not valid YAML at line 2"),
+        (b"# f\xfcr\nt_star: 30", "UTF-8"),
+    ],
+)
+def test_a_bad_file_is_refused(load, content, message):
+    with pytest.raises(Refusal, match=message):
+        load(content)
+
+
+def test_a_bad_option_is_named_as_it_was_typed():
+    with pytest.raises(Refusal, match=r"^--t-star cannot be '-5'"):
+        load_settings(options={"t_star": "-5"})
+
+
+def test_a_missing_file_is_refused(tmp_path):
+    with pytest.raises(Refusal, match="cannot be read: No such file"):
+        load_settings(tmp_path / "site.yaml")
