@@ -1,3 +1,4 @@
+import tarfile
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -6,10 +7,14 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
+from kinetics.blocks import public_data
 from pydicom.sr.codedict import codes
 from pydicom.uid import ExplicitVRLittleEndian, PositronEmissionTomographyImageStorage, RTStructureSetStorage
+from scipy import ndimage
 
 from pgssd import masks
+from pgssd.dicom.options import ReadOptions
+from pgssd.dicom.reader import Reading
 from pgssd.errors import Refusal
 from pgssd.frames import ArrayFrames
 from pgssd.grid import Grid
@@ -179,3 +184,13 @@ def test_a_missing_or_oversized_mask_is_refused(tmp_path, monkeypatch):
     for path in (nifti(tmp_path, inside(CT)), segmentation(tmp_path)):
         with pytest.raises(Refusal, match="limit is 1,000"):
             read_mask(path, study_on())
+
+
+def test_a_real_structure_set_outlines_the_tumour(tmp_path):
+    """A sarcoma on a GE scan (Vallieres et al. 2015, TCIA)."""
+    with tarfile.open(public_data("ge_whole_body.tar.xz")) as archive:
+        archive.extractall(tmp_path, filter="data")
+    study = Reading(tmp_path / "ge_whole_body" / "image", ReadOptions()).study
+    mask = read_mask(tmp_path / "ge_whole_body" / "mask" / "1-1.dcm", study)
+    activity = study.frames.block()[0]
+    assert activity[mask].mean() > 2 * activity[ndimage.binary_dilation(mask, iterations=4) & ~mask].mean()

@@ -46,9 +46,8 @@ class AortaCurve:
         return function.frame_means(self.start_min, self.duration_min)[1] @ self.shares
 
     def select(self, passes: Mask) -> "AortaCurve":
-        parts = (self.pass_numbers, self.blood_bq_ml, self.start_min, self.duration_min)
-        numbers, blood, start, duration = (part[passes] for part in parts)
-        return AortaCurve(self.points_mm, numbers, blood, start, duration, self.shares)
+        blood, start, duration = (part[passes] for part in (self.blood_bq_ml, self.start_min, self.duration_min))
+        return AortaCurve(self.points_mm, self.pass_numbers[passes], blood, start, duration, self.shares)
 
     def trend_per_min(self, reference: NDArray[np.float64] | float = 1.0) -> tuple[float, float]:
         """The slope of log(aorta / reference), and its standard error from the scatter about that line."""
@@ -78,7 +77,8 @@ def sample_aorta(study: Study, points_mm: Points) -> AortaCurve | None:
         inside = voxels[voxels[:, 0] == index, 1:]
         low, high = inside.min(axis=0), inside.max(axis=0) + 1
         block = study.frames.block(slice(index, index + 1), *map(slice, low, high))
-        total += block[:, 0, *(inside - low).T].sum(axis=1, dtype=float)
+        rows, columns = (inside - low).T
+        total += block[:, 0, rows, columns].sum(axis=1, dtype=float)
     return AortaCurve(
         study.grid.position_mm(voxels.astype(float)),
         np.array(study.pass_numbers),

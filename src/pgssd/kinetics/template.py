@@ -86,7 +86,7 @@ def build_template(blood_files: Sequence[Path], output: Path, options: InputOpti
         "scale_window_min": [round(edge, 2) for edge in window_min],
         "leave_one_out_ki_error_percent": {
             "mean_absolute": round(float(np.abs(errors).mean()), 2),
-            "worst": round(max(errors, key=abs), 2),
+            "worst": round(errors[np.abs(errors).argmax()], 2),
             "each": [round(error, 2) for error in errors],
         },
     }
