@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from pgssd import __version__
+from pgssd.app.evaluate_command import evaluate
 from pgssd.app.options import Config, with_settings
 from pgssd.app.pbif_command import build
 from pgssd.app.process import clean_exit, printable
@@ -68,7 +69,7 @@ def demo(output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", h
     run_demo(output)
 
 
-for _command in (run, inspect, demo, train, simulate):
+for _command in (run, inspect, demo, train, simulate, evaluate):
     cli.command()(_command)
 pbif.command()(build)
 cli.add_typer(pbif, name="pbif")

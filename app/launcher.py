@@ -30,4 +30,4 @@ def _execute(application: Path, arguments: list[str]) -> None:
             f"There is no application at {application}. Give the path of its folder; "
             f"that of pgssd is {Path(__file__).resolve().parent}."
         )
-    os.execv(sys.executable, [sys.executable, application.absolute(), *arguments])
+    os.execv(sys.executable, [sys.executable, str(application.absolute()), *arguments])

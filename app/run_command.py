@@ -57,9 +57,9 @@ def run_application(input: Path, output: Path, settings: Settings) -> dict[str, 
     with progress_bars() as display:
         loading = display("Loading")
         from pgssd.app.application import PgssdApplication
-        from pgssd.job import open_job
+        from pgssd.job import Adapt, open_job
 
-        adapt = None
+        adapt: Adapt | None = None
         if settings.adapt:
             from pgssd.training.adapt import adapt
         with open_job(input, output, settings, adapt=adapt, display=display) as job:

@@ -59,6 +59,7 @@ def test_recorded_settings_can_be_given_back(load):
         ("passes: 0,1,2,3", "passes cannot be '0,1,2,3'"),
         ("denoiser: unet", "denoiser cannot be 'unet'.*'hypr'"),
         ("denoiser: hypr\nadapt: 100", "--adapt needs a network"),
+        ("injection_time: 103000", "injection_time cannot be '103000': write the time as HH:MM:SS"),
         ("denoiser:", "denoiser cannot be None"),
         ("", "holds no settings"),
         ("fit:\n  t_star: 30", "line 1: fit has settings nested in it"),

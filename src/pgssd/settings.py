@@ -44,6 +44,13 @@ class Settings(InputOptions, ReadOptions):
     def _split_passes(cls, value: object) -> object:
         return value.replace(",", " ").split() if isinstance(value, str) else value
 
+    @field_validator("injection_time", mode="before")
+    @classmethod
+    def _require_colons(cls, value: object) -> object:
+        if isinstance(value, str | int | float) and ":" not in str(value):  # pydantic takes 103000 for seconds
+            raise ValueError("write the time as HH:MM:SS")
+        return value
+
     @model_validator(mode="after")
     def _check_adapt(self) -> Self:
         if self.adapt and self.denoiser not in NETWORKS:
