@@ -143,6 +143,9 @@ class _TimeTags:
     def find_start(self, options: ReadOptions) -> tuple[Seconds, list[Seconds], str]:
         """Each image's start, the times from which FrameReferenceTime may count, and the evidence."""
         acquisition_s = self.acquisition_s
+        if options.slice_times == "frame-reference" and _known(self.series_s + self.elapsed_s):
+            mark, elapsed_s = next(iter(self.conventions().items()))
+            return self.series_s + elapsed_s, [], f"{_SERIES} and {_FRAME_REFERENCE} as the {mark}, by --slice-times"
         if not _known(acquisition_s):
             return self._start_without_acquisition_time()
         placeholder = np.ptp(self.elapsed_s) == 0 and not _steady(acquisition_s)
@@ -172,13 +175,19 @@ class _TimeTags:
         # FrameReferenceTime fits no known zero, so AcquisitionTime needs another witness.
         if any(self.factors_confirm(acquisition_s, one) for one in (self.series_s, *explicit, self.injection_s)):
             return acquisition_s, [], f"{_ACQUISITION}, which {_DECAY_FACTOR} confirms against {_FRAME_REFERENCE}"
-        if steady and steady[0][0] is acquisition_s and explicit and not self.has_factors:
+        # A pass cut out of a longer series starts at its SeriesTime, and keeps the zero of the whole.
+        cut_out = agree(self.series_s, acquisition_s.min())
+        for start_s, zero_s, evidence in steady:
+            if start_s is acquisition_s and cut_out and self.factors_confirm(start_s, zero_s):
+                return start_s, [np.full_like(zero_s, np.median(zero_s))], evidence
+        settled = (cut_out and self.decay != "START") or (explicit and not self.has_factors)
+        if settled and steady and steady[0][0] is acquisition_s:
             return acquisition_s, [], f"{_ACQUISITION}, at the intervals of {_FRAME_REFERENCE}"
-        errors_s = min((np.abs(zero_s - np.nan_to_num(self.series_s)).max() for _, zero_s, _ in fits), default=0)
+        error_s = min(np.abs(zero_s - self.series_s).max() for _, zero_s, _ in fits)
         raise Refusal(
             f"{self.name} has conflicting times: AcquisitionTime and SeriesTime + FrameReferenceTime differ"
-            f"{f' by up to {errors_s:.0f} s' if _known(self.series_s) else ''} under every known convention. Export "
-            "it again from the scanner or, if AcquisitionTime is right, add --slice-times acquisition."
+            f"{f' by up to {error_s:.0f} s' if _known(error_s) else ''} under every known convention. Export "
+            "it again from the scanner, or say which holds with --slice-times acquisition or frame-reference."
         )
 
     def _start_without_acquisition_time(self) -> tuple[Seconds, list[Seconds], str]:

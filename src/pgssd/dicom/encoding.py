@@ -30,7 +30,7 @@ def _definition(keyword: str) -> tuple[int, str]:
 def _encode(keyword: str, value: Value) -> tuple[int, bytes]:
     tag, vr = _definition(keyword)
     if isinstance(value, str):
-        value = (value + ("\0" if vr == "UI" else " ") * (len(value) % 2)).encode("ascii")
+        value = (value + ("\0" if vr == "UI" else " ") * (len(value) % 2)).encode("latin-1")
     elif isinstance(value, int):
         value = struct.pack("<L" if vr == "UL" else "<H", value)
     elif isinstance(value, list):

@@ -21,8 +21,8 @@ class ReadOptions(BaseModel):
         description="The time of injection on the scanner's clock (HH:MM:SS), in place of the one in the headers.",
     )
     assume_fdg: bool = Field(default=False, description="Take a fluorine-18 tracer as FDG whatever the headers name.")
-    slice_times: Literal["acquisition"] | None = Field(
-        default=None, description="Trust AcquisitionTime where FrameReferenceTime contradicts it."
+    slice_times: Literal["acquisition", "frame-reference"] | None = Field(
+        default=None, description="Which of AcquisitionTime and FrameReferenceTime to trust where they conflict."
     )
     decay_reference: Literal["series", "injection", "decay-factor", "none"] | None = Field(
         default=None,

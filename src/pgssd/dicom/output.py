@@ -10,6 +10,7 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.uid import PositronEmissionTomographyImageStorage
 
+from pgssd.dicom.elements import quiet_pydicom
 from pgssd.dicom.encoding import Encoder, Value, new_uid
 from pgssd.dicom.times import date_and_time, decay_factor, mean_activity_offset
 from pgssd.frames import Array
@@ -28,7 +29,8 @@ _REQUIRED_EVEN_IF_EMPTY = (
 
 def dataset(**elements: Any) -> Dataset:
     result = Dataset()
-    result.update(elements)
+    for keyword, value in elements.items():
+        setattr(result, keyword, value)
     return result
 
 
@@ -79,7 +81,8 @@ def write_series(
 ) -> list[str]:
     """Write every image, all passes of a slice together, and return the SeriesInstanceUIDs."""
     folder.mkdir(parents=True, exist_ok=True)
-    writers = [_SeriesWriter(study, folder, one, injection_s) for one in series]
+    with quiet_pydicom():
+        writers = [_SeriesWriter(study, folder, one, injection_s) for one in series]
     slices = study.grid.shape[0]
     for slice_index in range(slices):
         position = decimal(*study.grid.position_mm((slice_index, 0, 0)))

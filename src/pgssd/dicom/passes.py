@@ -109,9 +109,9 @@ def _grid(columns: Columns) -> Grid:
     row_mm, column_mm = pixel_spacing_mm(first)
     x, y, z = corner_mm(first)
     grid = Grid((len(columns), *first.shape), (spacing_mm, row_mm, column_mm), (x, y, z), orientation(first))
-    errors_mm = np.array([corner_mm(one.image) for column in columns for one in column]) - grid.position_mm(
-        np.outer(np.repeat(np.arange(len(columns)), list(map(len, columns))), (1, 0, 0))
-    )
+    regular_mm = [grid.position_mm((index, 0, 0)) for index in range(len(columns))]
+    stated_mm = [corner_mm(one.image) for column in columns for one in column]
+    errors_mm = stated_mm - np.repeat(regular_mm, list(map(len, columns)), axis=0)
     along_mm, *across_mm = np.abs(errors_mm @ grid.directions.T).max(axis=0)
     if along_mm > max(SAME_POSITION_MM, 0.1 * spacing_mm):
         worst = np.abs(steps_mm - np.median(steps_mm)).argmax()

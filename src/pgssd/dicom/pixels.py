@@ -1,5 +1,6 @@
 """Pixels from the files, when they are asked for."""
 
+import math
 import os
 import tempfile
 import weakref
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import dcmread
-from pydicom.pixels import pixel_array
+from pydicom.pixels.utils import pixel_array
 
 from pgssd.dicom.elements import number
 from pgssd.dicom.scan import Image
@@ -42,9 +43,9 @@ class Decoder:
 
     def same(self, first: Image, second: Image) -> bool:
         """Whether two images are copies of each other, however they are encoded."""
-        slopes = [number(image.tags["RescaleSlope"], 1) for image in (first, second)]
+        slope, other = (number(image.tags["RescaleSlope"], 1) for image in (first, second))
         try:
-            return bool(np.isclose(*slopes, rtol=1e-5, atol=0)) and np.array_equal(*map(self.stored, (first, second)))
+            return math.isclose(slope, other, rel_tol=1e-5) and np.array_equal(self.stored(first), self.stored(second))
         except Undecodable:
             return False
 
@@ -105,7 +106,7 @@ def _read_rows(image: Image, dtype: str, rows: range, descriptor: int | None, of
     try:
         source = os.open(image.path, os.O_RDONLY) if descriptor is None else descriptor
         try:
-            complete = os.preadv(source, [stored], offset) == stored.nbytes
+            complete = os.preadv(source, [stored.data], offset) == stored.nbytes
         finally:
             if descriptor is None:
                 os.close(source)

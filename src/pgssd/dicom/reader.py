@@ -145,7 +145,7 @@ class Reading:
 
     def _study(self, passes: Passes, notes: tuple[str, ...]) -> Study:
         injection_s, rows = self.injection[0], list(passes.slices.values())
-        slopes, intercepts = np.moveaxis([[self._rescale(one) for one in row] for row in rows], -1, 0)
+        slopes, intercepts = np.array([[self._rescale(one) for one in row] for row in rows]).transpose(2, 0, 1)
         try:
             images = [[one.image for one in row] for row in rows]
             frames = FileFrames(images, slopes.astype(np.float32), intercepts.astype(np.float32), self.progress)

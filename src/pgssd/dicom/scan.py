@@ -71,7 +71,7 @@ class Image:
 
 @dataclass
 class Scan:
-    """`other_files` counts what is no PET image, by kind. `damaged` lists the PET files whose header is cut short."""
+    """`other_files` counts what is no PET image, by kind. `damaged` lists the PET files that cannot be parsed."""
 
     images: list[Image] = field(default_factory=list)
     other_files: Counter[str] = field(default_factory=Counter)
@@ -123,9 +123,6 @@ def _scan_file(file: BinaryIO, path: Path, scan: Scan, headers: dict[Hashable, D
     try:
         file.seek(0)
         dataset = dcmread(file, defer_size=_DEFER_BYTES, force=True)
-        if not len(dataset):  # pydicom drops everything when compressed pixels are cut short.
-            file.seek(0)
-            dataset = dcmread(file, stop_before_pixels=True, force=True)
         sop_class = dataset.SOPClassUID
         if sop_class in _PET:
             scan.images += list(_images(dataset, path, os.fstat(file.fileno()).st_size, headers))
@@ -157,10 +154,8 @@ def _images(dataset: Dataset, path: Path, file_size: int, headers: dict[Hashable
         size, offset, defect = shape[0] * shape[1] * bits // 8, None, None
         lossy = header.get("LossyImageCompression")
         if not isinstance(pixels, RawDataElement):
-            if max(elements) < Tag("RescaleSlope") or "Units" not in header:
-                raise EOFError
-            defect = "is truncated"
-        elif lossy == "01" or syntax in _ALWAYS_LOSSY or (syntax in _MAYBE_LOSSY and lossy != "00"):
+            raise EOFError("The file ends before its pixels.")
+        if lossy == "01" or syntax in _ALWAYS_LOSSY or (syntax in _MAYBE_LOSSY and lossy != "00"):
             defect = "is compressed with loss"
         elif plain and min(pixels.length, file_size - pixels.value_tell) < (index + 1) * size:
             defect = "is truncated"
@@ -184,13 +179,6 @@ def _fingerprint(element: Element | None) -> Hashable:
 
 
 def _without_bulk(dataset: Dataset) -> Dataset:
-    """The public attributes that are in memory, without the pixels."""
-    return Dataset(
-        {
-            tag: element
-            for tag, element in dataset.items()
-            if not tag.is_private
-            and tag < _PIXEL_DATA
-            and not (element.value is None and getattr(element, "length", 0))
-        }
-    )
+    """The public attributes whose value is in memory, without the pixels."""
+    kept = {tag: element for tag, element in dataset.items() if not tag.is_private and tag < _PIXEL_DATA}
+    return Dataset({tag: element for tag, element in kept.items() if element.value is not None})

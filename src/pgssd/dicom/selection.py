@@ -157,7 +157,9 @@ def _is_summed(stack: Stack) -> bool:
 def _alike(first: Stack, second: Stack) -> bool:
     """Whether two series could be passes of one scan. One that has lost slices still states how many it had."""
     shorter, longer = sorted(_length_mm([stack]) for stack in (first, second))
-    same_range = shorter > BED_FRACTION * longer or first.stated_slices == second.stated_slices
+    low_mm, high_mm = first.shared_range_mm(second)
+    needed_mm = BED_FRACTION * (shorter if first.stated_slices == second.stated_slices else longer)
+    same_range = high_mm - low_mm + SAME_POSITION_MM >= needed_mm
     return same_range and _is_summed(first) == _is_summed(second) and not _difference(first, second)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from pydicom import Dataset
+from pydicom.uid import generate_uid
 
 from pgssd.dicom.elements import text
 from pgssd.dicom.stacks import Slice, distinct_headers
@@ -29,13 +30,18 @@ class Source:
 
     @property
     def study_uid(self) -> str:
-        return text(self.header(min(self.slices)), "StudyInstanceUID")
+        return self._uid("StudyInstanceUID")
 
     @property
     def frame_of_reference_uid(self) -> str:
-        return max(text(self.header(number), "FrameOfReferenceUID") for number in self.slices)
+        return self._uid("FrameOfReferenceUID")
 
     @property
     def series_uids(self) -> tuple[str, ...]:
         headers = distinct_headers(one.image for row in self.slices.values() for one in row)
         return tuple(dict.fromkeys(text(header, "SeriesInstanceUID") for header in headers))
+
+    def _uid(self, keyword: str) -> str:
+        """Where the source lacks a UID, all its results get the same new one."""
+        stated = max(text(self.header(number), keyword) for number in self.slices)
+        return stated or generate_uid(entropy_srcs=[keyword, *self.series_uids])

@@ -113,10 +113,13 @@ class Stack:
     def end_s(self) -> float:
         return max(one.end_s for one in self.slices)
 
+    def shared_range_mm(self, other: "Stack") -> tuple[float, float]:
+        """The positions that both cover. The first exceeds the second if there are none."""
+        return max(self.positions_mm[0], other.positions_mm[0]), min(self.positions_mm[-1], other.positions_mm[-1])
+
     def overlaps(self, other: "Stack") -> bool:
         """Whether both show the same place at the same time, as two reconstructions of one acquisition do."""
-        low_mm = max(self.positions_mm[0], other.positions_mm[0])
-        high_mm = min(self.positions_mm[-1], other.positions_mm[-1])
+        low_mm, high_mm = self.shared_range_mm(other)
         if low_mm > high_mm + SAME_POSITION_MM or self.start_s >= other.end_s or other.start_s >= self.end_s:
             return False
         own, others = (

@@ -20,7 +20,7 @@ from pgssd.dicom.times import (
 )
 from pgssd.errors import Refusal
 
-_FDG = re.compile(r"fdg|fl(uo|ou|u)ro?.{0,5}de[sz]?.?o(x|ss)[yi].{0,3}glu[ck]|flude[sz]?ox[yi]gluc", re.IGNORECASE)
+_FDG = re.compile(r"fdg|d[eé][sz]?o(x|ss)[yi].*glu[ck]", re.IGNORECASE)
 _FDG_CODES = ("C-B1031", "35321007")
 _OTHER_TRACERS = re.compile(
     r"psma|dcfpyl|dota|dopa|fapi|miso|cholin|fluoride|fluciclov|florbeta|flutemet|flortauc|\b(f?et|flt|fes|naf)\b",
@@ -80,9 +80,10 @@ def _dose_bq(stated: float) -> float:
 def require_fdg(tracer: Tracer, *, assume_fdg: bool) -> None:
     name = f'"{tracer.name}"' if tracer.name else "not named"
     if not math.isclose(tracer.half_life_s, F18_HALF_LIFE_S, rel_tol=0.01):
+        half_life = f"a half-life of {tracer.half_life_s / 60:.1f} min" if tracer.half_life_s > 0 else "another nuclide"
         raise Refusal(
-            f"The tracer is {name}, with a half-life of {tracer.half_life_s / 60:.1f} min, so it is not fluorine-18 "
-            "FDG. The network and the population curve hold for FDG alone: send an FDG study."
+            f"The tracer is {name}, with {half_life}, so it is not fluorine-18 FDG. "
+            "The network and the population curve hold for FDG alone: send an FDG study."
         )
     if not (tracer.is_fdg or assume_fdg):
         raise Refusal(
@@ -98,7 +99,7 @@ def find_injection(tracers: Sequence[Tracer], start_s: float, given: time | date
     else:
         injection_s, source = _stated_injection(tracers)
     wait_s = start_s - injection_s
-    if wait_s < _EARLIEST_START_S or wait_s > _LATEST_START_HALF_LIVES * tracers[0].half_life_s:
+    if wait_s < _EARLIEST_START_S or wait_s > _LATEST_START_HALF_LIVES * max(tracers[0].half_life_s, F18_HALF_LIFE_S):
         raise Refusal(
             f"The injection at {clock_text(injection_s)}, from {source}, lies {abs(wait_s) / 60:.0f} min "
             f"{'before' if wait_s > 0 else 'after'} the scan's start at {clock_text(start_s)}, which cannot be right. "

@@ -14,9 +14,18 @@ import numpy as np
 from pydicom import Dataset
 
 from pgssd.dicom.clock import Clock
-from pgssd.dicom.elements import first_item, quiet_pydicom, terms, text
-from pgssd.dicom.encoding import Value, new_uid
-from pgssd.dicom.output import MAX_STORED, Inherited, Series, dataset, decimal, split_for_image_index, write_series
+from pgssd.dicom.elements import first_item, number, quiet_pydicom, terms, text
+from pgssd.dicom.encoding import Value
+from pgssd.dicom.output import (
+    MAX_STORED,
+    Inherited,
+    Series,
+    code,
+    dataset,
+    decimal,
+    split_for_image_index,
+    write_series,
+)
 from pgssd.dicom.provenance import processing_equipment, source_items
 from pgssd.dicom.source import Source
 from pgssd.dicom.stacks import Slice
@@ -28,11 +37,11 @@ from pgssd.study import Study
 
 _COPIED = (
     *("SpecificCharacterSet", "TimezoneOffsetFromUTC", "PatientName", "PatientID", "IssuerOfPatientID"),
-    *("PatientBirthDate", "PatientSex", "PatientAge", "PatientSize", "PatientIdentityRemoved"),
+    *("PatientBirthDate", "PatientSex", "PatientAge", "PatientIdentityRemoved"),
     *("DeidentificationMethod", "DeidentificationMethodCodeSequence", "LongitudinalTemporalInformationModified"),
-    *("StudyInstanceUID", "StudyDate", "StudyTime", "StudyID", "StudyDescription", "AccessionNumber"),
+    *("StudyDate", "StudyTime", "StudyID", "StudyDescription", "AccessionNumber"),
     *("ReferringPhysicianName", "InstitutionName", "Manufacturer", "ManufacturerModelName"),
-    *("PositionReferenceIndicator", "SliceThickness", "CollimatorType", "ReconstructionMethod", "ConvolutionKernel"),
+    *("PositionReferenceIndicator", "CollimatorType", "ReconstructionMethod", "ConvolutionKernel"),
     *("PatientOrientationCodeSequence", "PatientGantryRelationshipCodeSequence"),
 )
 _PLACE = ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "SliceLocation")
@@ -40,6 +49,13 @@ _TIMING = (
     *("SeriesDate", "SeriesTime", "AcquisitionDate", "AcquisitionTime"),
     *("ActualFrameDuration", "FrameReferenceTime", "DecayFactor"),
 )
+_DIRECTIONS = {"HF": ("102540008", "SCT", "headfirst"), "FF": ("102541007", "SCT", "feet-first")}
+_POSTURES = {
+    "S": ("40199007", "SCT", "supine"),
+    "P": ("1240000", "SCT", "prone"),
+    "DR": ("102535000", "SCT", "right lateral decubitus"),
+    "DL": ("102536004", "SCT", "left lateral decubitus"),
+}
 _MAP_UNITS = {"ki": "MLMINML", "intercept": "MLML"}
 _FIRST_FRAMES_NUMBER, _FIRST_MAP_NUMBER = 8001, 9000
 
@@ -52,19 +68,20 @@ def write_frames(
     Each image keeps its source's timing and decay reference, and its quantisation step where the values fit.
     """
     source = _source(study)
-    rows = [source.slices[number] for number in study.pass_numbers]
+    rows = [source.slices[pass_number] for pass_number in study.pass_numbers]
     injection_s = to_seconds(source.injection)
     runs = [list(run) for _, run in groupby(range(len(rows)), lambda index: _series_key(rows[index][0]))]
     groups = [group for run in runs for group in split_for_image_index(run, study.grid.shape[0])]
     sample = [study.frames.image(len(rows) - 1, index) for index in range(0, study.grid.shape[0], 16)]
     window_top = _window_top(np.stack(sample))
 
-    series, keeps_timing = [], {}
-    for number, group in enumerate(groups, _FIRST_FRAMES_NUMBER):
+    series = []
+    keeps_timing: dict[int, bool] = {}
+    for series_number, group in enumerate(groups, _FIRST_FRAMES_NUMBER):
         first, pass_number = rows[group[0]][0], study.pass_numbers[group[0]]
         suffix = f" pass {pass_number}" if len(groups) > 1 else ""
         header = _header(source, pass_number, description[: 64 - len(suffix)] + suffix, derivation, window_top)
-        header.SeriesNumber, header.Units, header.DecayCorrection = number, "BQML", _clock(first).decay
+        header.SeriesNumber, header.Units, header.DecayCorrection = series_number, "BQML", _clock(first).decay
         series.append(Series(header, group, float(_clock(first).series_s[first.index]), dynamic=len(group) > 1))
         same_injection = _clock(first).decay != "ADMIN" or agree(_clock(first).reference_s, injection_s, 1e-3)
         one_clock = all(one.clock is first.clock for index in group for one in rows[index])
@@ -94,8 +111,8 @@ def write_map(
     if volume.shape != study.grid.shape:
         raise ValueError(f"The map must have the study's shape {study.grid.shape}, and has {volume.shape}.")
     source = _source(study)
-    rows = [source.slices[number] for number in study.pass_numbers]
-    header = _header(source, study.pass_numbers[0], description[:64], derivation, _window_top(volume[::2, ::2, ::2]))
+    rows = [source.slices[pass_number] for pass_number in study.pass_numbers]
+    header = _header(source, study.pass_numbers[0], description[:64], derivation, _window_top(volume))
     header.SeriesNumber = _FIRST_MAP_NUMBER + zlib.crc32(f"{quantity} {description}".encode()) % 1000
     header.Units, header.DecayCorrection = _MAP_UNITS[quantity], "ADMIN"
     start_min = study.start_min.min(axis=0, keepdims=True)
@@ -142,11 +159,24 @@ def _is_plain(value: str) -> bool:
 
 def _window_top(values: Array) -> float:
     """The level below which 95% of the image's sum lies. Neither air nor a few hot voxels move it."""
-    positive = np.sort(values[values > 0])
+    sample = values.ravel()[:: values.size // 1_000_000 | 1]
+    positive = np.sort(sample[sample > 0])
     if not positive.size:
         return 1.0
     sums = np.cumsum(positive, dtype=np.float64)
     return float(positive[np.searchsorted(sums, 0.95 * sums[-1])])
+
+
+def _coded_position(position: str) -> Dataset:
+    """PatientPosition as the codes that take its place in classic PET."""
+    if position[:2] not in _DIRECTIONS or position[2:] not in _POSTURES:
+        return Dataset()
+    recumbent = code("102538003", "SCT", "recumbent")
+    recumbent.PatientOrientationModifierCodeSequence = [code(*_POSTURES[position[2:]])]
+    return dataset(
+        PatientOrientationCodeSequence=[recumbent],
+        PatientGantryRelationshipCodeSequence=[code(*_DIRECTIONS[position[:2]])],
+    )
 
 
 def _header(source: Source, pass_number: int, description: str, derivation: str, window_top: float) -> Dataset:
@@ -164,14 +194,15 @@ def _header(source: Source, pass_number: int, description: str, derivation: str,
         tracer = dataset(Radiopharmaceutical=name or "Fluorodeoxyglucose")
         if source.dose_bq:
             tracer.RadionuclideTotalDose = decimal(source.dose_bq)
-        if weight_kg(original) > 0:
-            header.PatientWeight = decimal(weight_kg(original))
+        sizes = {keyword: number(text(original, keyword)) for keyword in ("PatientSize", "SliceThickness")}
+        sizes["PatientWeight"] = weight_kg(original)
+        header.update(dataset(**{keyword: decimal(size) for keyword, size in sizes.items() if size > 0}))
         if text(original, "BodyPartExamined") == "WHOLEBODY":
             header.BodyPartExamined = "WHOLEBODY"
-        if text(original, "PatientPosition") and not header.get("PatientOrientationCodeSequence"):
-            header.PatientPosition = text(original, "PatientPosition")
+        if not header.get("PatientOrientationCodeSequence"):
+            header.update(_coded_position(text(original, "PatientPosition")))
         header.CorrectedImage = terms(original, "CorrectedImage") or ["ATTN"]
-        header.FrameOfReferenceUID = source.frame_of_reference_uid or new_uid()
+        header.StudyInstanceUID, header.FrameOfReferenceUID = source.study_uid, source.frame_of_reference_uid
         header.ContentDate, header.ContentTime = date_and_time(to_seconds(datetime.now()))
         header.update(
             dataset(
