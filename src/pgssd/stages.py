@@ -49,7 +49,7 @@ class Fit:
 def read(job: Job) -> Passes:
     settings = job.settings
     with job.step("Reading the study") as progress:
-        study = read_study(job.input, settings, progress=progress)
+        study = read_study(job.input, settings, passes=settings.passes, progress=progress)
     fitted = (study.select(settings.passes) if settings.passes else study).after(settings.t_star)
     if early := sorted(set(settings.passes or ()) - set(fitted.pass_numbers)):
         job.warnings.append(
