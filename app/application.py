@@ -13,6 +13,7 @@ from monai.deploy.conditions import CountCondition
 from monai.deploy.core import Application
 
 from pgssd import __version__
+from pgssd.app.process import STOP_SIGNALS
 from pgssd.job import Job
 from pgssd.operators.base import Run
 from pgssd.operators.stages import (
@@ -52,10 +53,10 @@ class PgssdApplication(Application):
     def execute(self) -> dict[str, Any]:
         """Run the graph and return the job's record, or raise what stopped it.
 
-        Holoscan takes over SIGINT and SIGTERM as the graph starts, and answers them by killing the process, with
+        Holoscan takes over the stop signals as the graph starts, and answers them by killing the process, with
         results half written. So the graph runs in another thread while this one takes the signals back.
         """
-        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
         graph = self.run_async()
         try:
             wait([self._run.started, graph], return_when=FIRST_COMPLETED)

@@ -11,7 +11,7 @@ from types import FrameType
 from pgssd.errors import Refusal
 
 REFUSED = 3
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 class Stopped(BaseException):
@@ -22,7 +22,7 @@ class Stopped(BaseException):
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
-    for other in _STOP_SIGNALS:  # a second Ctrl-C must not cut the clean-up short
+    for other in STOP_SIGNALS:  # a second Ctrl-C must not cut the clean-up short
         signal.signal(other, signal.SIG_IGN)
     raise Stopped(number)
 
@@ -37,7 +37,7 @@ def clean_exit() -> Iterator[None]:
     """Run a command in the main thread."""
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    for number in _STOP_SIGNALS:
+    for number in STOP_SIGNALS:
         if signal.getsignal(number) is not signal.SIG_IGN:  # as nohup leaves it
             signal.signal(number, _stop)
     try:

@@ -89,7 +89,7 @@ def test_a_disk_that_takes_no_more_is_one_message_and_no_images(command, analyti
     assert not list(tmp_path.iterdir())
 
 
-@pytest.mark.parametrize(("number", "output"), [(signal.SIGTERM, "."), (signal.SIGINT, "new")])
+@pytest.mark.parametrize(("number", "output"), [(signal.SIGTERM, "."), (signal.SIGINT, "new"), (signal.SIGHUP, "new")])
 def test_a_signal_while_images_are_written_leaves_none(repository, analytic_folder, tmp_path, number, output):
     line = [sys.executable, repository / "app", "-i", analytic_folder, "-o", tmp_path / output, "--denoiser", "none"]
     with subprocess.Popen(
