@@ -13,6 +13,8 @@ from pgssd.smoothing import blur
 
 CHANNELS = 16
 BANDS = 4
+_BAND_LIMITS_SD = (3.5, 2.5, 1.0)
+"""Noise does not reach beyond these, and an edge that does would make training unsteady."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,7 @@ class PatlakFeatures:
 
         constants = [math.log(spacing_mm[0] / 3), math.log(spacing_mm[2] / 3), math.log(patlak.weights.shape[-1] / 10)]
         inputs = [
-            *((band * gain / sd).asinh_() * 1.5 for band, gain in ((details, 0.5), (smoothed, 1), (broad, 2))),
+            *(compress(band * gain / sd) * 1.5 for band, gain in ((details, 0.5), (smoothed, 1), (broad, 2))),
             (noise.activity / sd[:, :1]).log_() - 2,
             (ratio + _per_slice(shared)).clamp(-1.5, 2.5) - 0.5,
             (torch.cat([noise.local_variance, noise.misfit], dim=1) / noise.variance).log_().clamp_(min=-3),
@@ -61,7 +63,9 @@ class PatlakFeatures:
             ((unit_sd[..., 1:, :, :, :] / unit_sd[..., :1, :, :, :]).log() - 1).expand_as(mean),
             *(mean.new_tensor(constant).expand_as(mean) for constant in constants),
         ]
-        bands = torch.stack([details - smoothed, smoothed, broad, sd], dim=2)
+        reach = unit_sd * noise.greatest_sd
+        parts = zip((details - smoothed, smoothed, broad), _BAND_LIMITS_SD, strict=True)
+        bands = torch.stack([*(band.clamp(-limit * reach, limit * reach) for band, limit in parts), sd], dim=2)
         return cls(torch.cat(inputs, dim=1), bands, ratio, unit_sd, torch.linalg.inv(to_images))
 
     def parameter_noise(self, shares: Tensor, limit: Tensor) -> Tensor:
@@ -69,6 +73,11 @@ class PatlakFeatures:
         mean, trend = (shares * self.bands).sum(dim=2).chunk(2, dim=1)
         bound = limit * self.unit_sd
         return mix(self.to_parameters, torch.cat([mean, trend + self.ratio * mean], dim=1).clamp(-bound, bound))
+
+
+def compress(scores: Tensor) -> Tensor:
+    """The inverse hyperbolic sine, several times faster than torch's own on a CPU."""
+    return scores.square().add_(1).sqrt_().add_(scores.abs()).log_().copysign_(scores)
 
 
 def _per_slice(values: Tensor) -> Tensor:

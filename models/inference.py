@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -59,7 +60,7 @@ def denoise(
     slabs = 1 if slices <= tiling.depth else -(-(slices - 2 * HALO) // (tiling.depth - 2 * HALO))
     step = _round_up(-(-max(slices - 2 * HALO, 1) // slabs))
     edges = [0, *range(HALO + step, slices - HALO, step), slices]
-    for first, end in zip(edges, edges[1:], strict=False):
+    for first, end in pairwise(edges):
         if body[first:end].any():
             slab = slice(max(first - HALO, 0), min(end + HALO, slices))
             _, rows, columns = _around(body[slab])

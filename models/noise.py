@@ -1,6 +1,7 @@
 """A study's noise, measured from what the Patlak model leaves unexplained."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -51,6 +52,10 @@ class Noise:
         variance = activity * (sums[:, 1:2] / sums[:, :1]).exp()
         correlation = 1 - sums[:, 3:] / (2 * sums[:, 2:3] + 1e-12)
         return cls(activity, variance, local_variance, misfit, correlation.clamp(-0.5, 0.99))
+
+    @cached_property
+    def greatest_sd(self) -> Tensor:
+        return torch.maximum(self.variance, self.local_variance).sqrt()
 
 
 def _squared_steps(samples: Tensor, axis: int) -> Tensor:

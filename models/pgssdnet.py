@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from pgssd.kinetics.patlak import Patlak
 from pgssd.models.conv_lstm import ConvLSTM
-from pgssd.models.features import BANDS, CHANNELS, PatlakFeatures
+from pgssd.models.features import BANDS, CHANNELS, PatlakFeatures, compress
 from pgssd.models.network import Network, channels_last
 from pgssd.models.noise import Noise
 from pgssd.smoothing import blur, enlarge, shrink
@@ -70,18 +70,19 @@ class PGSSDNet(Network):
         features = PatlakFeatures.compute(parameters, noise, patlak, spacing_mm)
         frame_sd = patlak.frame_weights.rsqrt()
         halved = shrink(residuals)
+        scores = compress(halved / shrink(frame_sd * noise.variance.sqrt()))
         with self.autocast(frames.device):
-            scores = (halved / shrink(frame_sd * noise.variance.sqrt())).asinh_()
             outputs = self._convolve(channels_last(features.inputs), scores)
         head, half_gates, quarter_gates = (output.float().contiguous() for output in outputs)
 
-        limit = MAX_CHANGE_SD * torch.maximum(noise.variance, noise.local_variance).sqrt()
+        limit = MAX_CHANGE_SD * noise.greatest_sd
         shares = head[:, :-1] + head.new_tensor(_FIRST_SHARES)[:, None, None, None]
         parameter_noise = features.parameter_noise(shares.unflatten(1, (2, BANDS)), limit)
         broad = enlarge(blur(shrink(halved), 1.0) * (quarter_gates + _CLOSED).sigmoid())
         smooth = enlarge(torch.lerp(broad, halved, (half_gates + _CLOSED).sigmoid()))
         removed = (residuals - smooth) * (-2 * head[:, -1:] - _CLOSED + 1).sigmoid()
-        removed = functional.hardtanh(removed / (limit * frame_sd)) * (limit * frame_sd)
+        bound = limit * frame_sd
+        removed = functional.hardtanh(removed / bound) * bound
         return frames - removed - patlak.predict(parameter_noise - patlak.fit(removed))
 
     def _convolve(self, inputs: Tensor, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:

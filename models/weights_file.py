@@ -1,4 +1,4 @@
-"""Trained weights on disk: safetensors, with a description and a checksum in the header."""
+"""Trained weights on disk: float16 safetensors, with a description and a checksum in the header."""
 
 import hashlib
 from dataclasses import dataclass
@@ -100,4 +100,4 @@ class Weights:
         return weights
 
     def _tensors(self) -> dict[str, Tensor]:
-        return {name: tensor.cpu().contiguous() for name, tensor in self.network.state_dict().items()}
+        return {name: tensor.cpu().half().contiguous() for name, tensor in self.network.state_dict().items()}

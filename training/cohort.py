@@ -1,5 +1,6 @@
 """Studies prepared for training. They stay on disk, so a cohort may be larger than memory."""
 
+import hashlib
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,9 +13,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pgssd.body import bounding_box
+from pgssd.errors import Refusal
 from pgssd.kinetics.patlak import Patlak
 from pgssd.study import TYPICAL_SUV_PER_BQ_ML, Study
 
+MIN_SIDE = 8
 _CENTRES = 20000
 _FLOAT16_MAX = 65504
 
@@ -29,6 +32,11 @@ class Patch:
 
     def select(self, passes: list[int]) -> "Patch":
         return Patch(self.frames[passes], self.patlak.select(passes=passes), self.spacing_mm)
+
+    def spread(self, count: int) -> "Patch":
+        """At most `count` passes, evenly spread from the first to the last."""
+        passes = len(self.frames)
+        return self.select(np.linspace(0, passes - 1, min(count, passes)).round().astype(int).tolist())
 
     def to(self, device: torch.device) -> "Patch":
         return Patch(self.frames.to(device), self.patlak.to(device), self.spacing_mm)
@@ -60,6 +68,12 @@ class Subject:
     def passes(self) -> int:
         return self.patlak.weights.shape[-1]
 
+    @property
+    def patient(self) -> str:
+        """A key that the studies of one patient share."""
+        file = self.folder / "patient"
+        return file.read_text() if file.exists() else self.folder.name
+
     def patch(self, size: int, rng: Generator) -> Patch:
         """A cube, or as much of one as the box has in multiples of 4, flipped and turned at random."""
         frames = np.load(self.folder / "frames.npy", mmap_mode="r")
@@ -80,6 +94,8 @@ def _store(study: Study, patlak: Patlak, folder: Path) -> None:
     suv_per_bq_ml = study.suv_per_bq_ml or TYPICAL_SUV_PER_BQ_ML
     slices, rows, columns = box = bounding_box(study.survey.body, margin=4)
     body = study.survey.body[box]
+    if min(body.shape) < MIN_SIDE:
+        raise Refusal(f"Training needs a body of at least {MIN_SIDE} voxels each way, and this one spans {body.shape}.")
     frames = np.lib.format.open_memmap(folder / "frames.npy", "w+", np.float16, (len(study.pass_numbers), *body.shape))
     interest = np.empty(body.shape)
     for offset, index in enumerate(range(slices.start, slices.stop)):
@@ -87,12 +103,14 @@ def _store(study: Study, patlak: Patlak, folder: Path) -> None:
         frames[:, offset] = images.clip(-_FLOAT16_MAX, _FLOAT16_MAX)
         interest[offset] = images.mean(axis=0).clip(1e-3, 10) * body[offset]
     frames.flush()
+    if study.source and (patient := study.source.header(study.pass_numbers[0]).get("PatientID")):
+        (folder / "patient").write_text(hashlib.sha256(str(patient).encode()).hexdigest())
     # Patches are drawn in proportion to uptake, since that is where the detail and the error are.
     centres = np.random.default_rng(0).choice(body.size, _CENTRES, p=interest.ravel() / interest.sum())
-    patlak = patlak.select(slices=slices)
+    patlak = patlak.select(slices=slices).scaled(suv_per_bq_ml)
     np.savez(
         folder / "subject.npz",
-        design=patlak.design.numpy() * suv_per_bq_ml,
+        design=patlak.design.numpy(),
         weights=patlak.weights.numpy(),
         spacing_mm=study.grid.spacing_mm,
         centres=np.transpose(np.unravel_index(centres, body.shape)).astype(np.int16),

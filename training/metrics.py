@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from pgssd.frames import Array, Mask
-from pgssd.kinetics.patlak import Patlak
 from pgssd.training.simulator.anatomy import Anatomy
 from pgssd.training.simulator.tissues import FIRST_LESION
 
@@ -48,15 +46,9 @@ def nstd(values: Array) -> NDArray[np.float64]:
     return values.std(axis=-1, dtype=float) / values.mean(axis=-1, dtype=float)
 
 
-def nrss(frames: Array, patlak: Patlak) -> Array:
-    """The paper's equation 8 as printed, per voxel. Times the squared number of frames, it is relative to their mean."""
-    residuals = patlak.residuals(torch.from_numpy(frames)).numpy()
+def nrss(frames: Array, residuals: Array) -> Array:
+    """The paper's equation 8 as printed, per voxel. Times the squared pass count, it is relative to the mean frame."""
     return np.square(residuals).mean(axis=0) / np.square(frames.sum(axis=0)).clip(1e-12)
-
-
-def off_line_curve(frames: Array, patlak: Patlak, region: Mask) -> NDArray[np.float64]:
-    """The part of a region's mean curve that no Patlak line fits."""
-    return patlak.residuals(torch.from_numpy(frames)).numpy()[:, region].mean(axis=1, dtype=float)
 
 
 def share_kept(curve: NDArray[np.float64], true_curve: NDArray[np.float64]) -> float:

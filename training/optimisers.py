@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 _WARM_UP = 0.02
-_COOL_DOWN = 0.6
+_COOL_DOWN = 0.8
 
 
 @dataclass(frozen=True, eq=False)

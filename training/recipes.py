@@ -1,15 +1,18 @@
 """Recipes: a network, and the losses that train it."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
+import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 from torch.func import functional_call
-from torch.nn.functional import l1_loss, mse_loss
+from torch.nn.functional import l1_loss, mse_loss, smooth_l1_loss
 
 from pgssd.models.network import Network
-from pgssd.models.paper import FULL_WIDTH, PaperGenerator, PatchDiscriminator
+from pgssd.models.paper import PaperGenerator, PatchDiscriminator
 from pgssd.training.cohort import Patch
 from pgssd.training.held_out import HeldOutTrial
 from pgssd.training.optimisers import Optimiser, adam, muon
@@ -21,7 +24,14 @@ WARM_UP_EPOCHS = 10
 
 
 class Recipe(nn.Module):
-    """Called with a patch, a random generator and the epoch, it gives the terms whose sum is minimised."""
+    """Called with a patch, a random generator and the epoch, it gives the terms whose sum is minimised.
+
+    An epoch is `epoch_steps` steps on one patient, with one of `frame_counts` passes. Without them, every patch comes
+    from any patient and has all its passes.
+    """
+
+    epoch_steps: int | None = 10
+    frame_counts: tuple[int, ...] = (14, 6)
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -32,20 +42,25 @@ class Recipe(nn.Module):
 
 
 class HeldOutFrames(Recipe):
-    """The default recipe."""
+    """The default recipe: predict frames that were not shown, stay near the Patlak line, and keep what was added.
 
-    W = dict(ki=3.0, patlak=2.0, lesions=3.0, curves=3.0)
+    Any estimate of least squared error shrinks faint lesions. `lesion_shrinkage` pushes the other way.
+    """
+
+    epoch_steps, frame_counts = None, ()
 
     def forward(self, patch: Patch, rng: Generator, epoch: int) -> Terms:
         trial = HeldOutTrial.draw(patch, rng)
         output = self.network(trial.inputs, trial.seen.patlak, patch.spacing_mm)
         in_frames, in_ki = trial.prediction_errors(output)
+        gaps = trial.lesion_gaps(output)
         return {
             "held_out_frames": in_frames,
-            "held_out_ki": self.W["ki"] * in_ki,
-            "patlak": self.W["patlak"] * trial.patlak_error(output),
-            "virtual_lesions": self.W["lesions"] * trial.lesion_gaps(output).square().sum(),
-            "virtual_curves": self.W["curves"] * trial.curve_gaps(output).sum(),
+            "held_out_ki": 5 * in_ki,
+            "patlak": 2 * trial.patlak_error(output),
+            "virtual_lesions": smooth_l1_loss(gaps, torch.zeros_like(gaps), reduction="sum", beta=0.1),
+            "lesion_shrinkage": -0.6 * gaps.clamp(-1, 0.1).sum(),
+            "virtual_curves": 6 * trial.curve_gaps(output).sum(),
         }
 
     def optimiser(self, learning_rate: float) -> Optimiser:
@@ -104,28 +119,20 @@ def _frozen(module: nn.Module, inputs: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Preset:
-    """A named recipe, with the settings that it has unless told otherwise. An epoch is one patient."""
+class Named:
+    """A recipe as `--recipe` names it: its network, and how to wrap that in its losses."""
 
-    recipe: type[Recipe]
-    architecture: Literal["pgssd", "paper"] = "paper"
+    wrap: Callable[[Network], Recipe]
+    architecture: Literal["pgssd", "paper"]
     recurrent: bool = True
-    options: dict[str, str] = field(default_factory=dict)
-    width: int = FULL_WIDTH
-    patch: int = 64
-    batch: int = 1
-    learning_rate: float = 2e-4
-    epoch_steps: int | None = 10
-    frames: tuple[int, ...] = (14, 6)
 
 
-_DEFAULT = dict(width=16, patch=32, batch=2, learning_rate=2e-3, epoch_steps=None, frames=())
-PRESETS = {
-    "pgssd": Preset(HeldOutFrames, "pgssd", **_DEFAULT),
-    "pgssd-no-lstm": Preset(HeldOutFrames, "pgssd", recurrent=False, **_DEFAULT),
-    "paper": Preset(CycleGAN, options={"patlak": "squares"}),
-    "paper-l1": Preset(CycleGAN, options={"patlak": "l1"}),
-    "ssdnet": Preset(CycleGAN),
-    "cyclegan": Preset(CycleGAN, recurrent=False),
-    "supervised": Preset(CountMatched, recurrent=False),
+RECIPES = {
+    "pgssd": Named(HeldOutFrames, "pgssd"),
+    "pgssd-no-lstm": Named(HeldOutFrames, "pgssd", recurrent=False),
+    "paper": Named(partial(CycleGAN, patlak="squares"), "paper"),
+    "paper-l1": Named(partial(CycleGAN, patlak="l1"), "paper"),
+    "ssdnet": Named(CycleGAN, "paper"),
+    "cyclegan": Named(CycleGAN, "paper", recurrent=False),
+    "supervised": Named(CountMatched, "paper", recurrent=False),
 }

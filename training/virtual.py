@@ -13,7 +13,7 @@ from pgssd.training.cohort import Patch
 from pgssd.training.sampling import log_uniform
 
 _LESIONS_PER_PATCH = 1.3
-_CURVES_PER_PATCH = 0.35
+_CURVES_PER_PATCH = 0.5
 
 
 @dataclass(frozen=True, eq=False)

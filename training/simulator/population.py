@@ -16,6 +16,7 @@ NOISE_LEVEL = (1 / 3, 3.0)
 PASSES = (4, 30)
 
 _SLICES = 48
+_TIMING_MM_BY_SUBSETS = {5: 35.0, 8: None, 10: 70.0, 12: None}
 _CENTRES_MM = (80, 80, 80, 200, 350, 440, 440, 520, 520, 610, 610, 610, 720, 850, 850, 1050)
 
 
@@ -55,11 +56,13 @@ def _random_reconstruction(rng: Generator) -> Reconstruction:
             grain=rng.uniform(0.3, 1),
             variance_power=rng.uniform(-0.4, 0.5),
         )
+    iterations, subsets = int(rng.integers(3, 5)), int(rng.choice(list(_TIMING_MM_BY_SUBSETS)))
     return Osem(
         resolution_mm=resolution_mm,
         filter_mm=filter_mm,
-        iterations=int(rng.integers(3, 5)),
-        subsets=int(rng.choice([5, 8, 10, 12])),
+        iterations=iterations,
+        subsets=subsets,
+        timing_mm=_TIMING_MM_BY_SUBSETS[subsets],
         models_resolution=rng.random() < 0.4,
         background=rng.uniform(0.2, 1),
         axial_mm=rng.uniform(0, 5),

@@ -12,6 +12,7 @@ from pgssd.smoothing import blur, sigma_voxels
 from pgssd.training.simulator.projector import subset_projectors
 
 _SLICES_AT_ONCE = 64
+_ANGLES, _ANGLES_WITH_TIMING = 110, 40
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,10 +60,13 @@ class FilteredPoisson(Reconstruction):
 
 @dataclass(frozen=True, kw_only=True)
 class Osem(Reconstruction):
-    """Attenuated Poisson sinograms with scatter and randoms, reconstructed slice by slice, without time of flight.
+    """Attenuated Poisson sinograms with scatter and randoms, reconstructed slice by slice.
 
     `background` is the ratio of scatter and randoms to true counts. `axial_mm` stands for the sharing of counts
-    between slices in a 3D reconstruction.
+    between slices in a 3D reconstruction. `timing_mm` is the resolution of time of flight (60 mm is 400 ps), if any.
+
+    At low counts OSEM itself loses several percent of a small lesion. `unbiased` gives the noise-free image plus the
+    difference of two noisy ones over sqrt(2): the same noise covariance, without that loss.
     """
 
     iterations: int = 3
@@ -70,13 +74,19 @@ class Osem(Reconstruction):
     models_resolution: bool = False
     background: float = 0.5
     axial_mm: float = 3.0
+    timing_mm: float | None = None
+    unbiased: bool = False
 
     def _reconstruct(
         self, activity: Tensor, mu_per_mm: Tensor, exposure: Tensor, spacing_mm: Sequence[float], rng: Generator | None
     ) -> Tensor:
         seen = blur(activity, sigma_voxels(self.resolution_mm, spacing_mm))
-        parts = zip(*(volume.split(_SLICES_AT_ONCE) for volume in (seen, mu_per_mm, exposure)), strict=True)
-        image = torch.cat([self._slices(*part, spacing_mm[-1], rng) for part in parts])
+        parts = list(zip(*(volume.split(_SLICES_AT_ONCE) for volume in (seen, mu_per_mm, exposure)), strict=True))
+
+        def scan(rng: Generator | None) -> Tensor:
+            return torch.cat([self._slices(*part, spacing_mm[-1], rng) for part in parts])
+
+        image = scan(None) + (scan(rng) - scan(rng)) / 2**0.5 if self.unbiased and rng else scan(rng)
         return blur(image, (self.axial_mm / 2.355 / spacing_mm[0], 0, 0))
 
     def _slices(
@@ -90,8 +100,12 @@ class Osem(Reconstruction):
             return blur(pixels.view(rows, columns, slices), (*sigma, 0)).view(-1, slices)
 
         subsets = []
-        for forward, back in subset_projectors(rows, columns, self.subsets):
-            efficiency = torch.exp(-(forward @ attenuation)) * exposure
+        timing_pixels = self.timing_mm and self.timing_mm / pixel_mm
+        layout = ((rows, columns), self.subsets, _ANGLES_WITH_TIMING if self.timing_mm else _ANGLES)
+        for (forward, back), (lines, _) in zip(
+            subset_projectors(*layout, timing_pixels), subset_projectors(*layout, None), strict=True
+        ):
+            efficiency = torch.exp(-(lines @ attenuation)).repeat_interleave(len(forward) // len(lines), 0) * exposure
             trues = efficiency * (forward @ emission)
             background = self.background * trues.mean(dim=0) + 1e-9
             prompts = trues + background if rng is None else _counts(trues + background, rng)

@@ -1,0 +1,47 @@
+"""A run's state on disk, from which it goes on after a kill."""
+
+import os
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pgssd.errors import Refusal
+
+_FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`run` holds all that decides the result. A checkpoint of another run is refused."""
+
+    path: Path
+    run: dict[str, Any]
+
+    def save(self, state: dict[str, Any]) -> None:
+        partial = self.path.with_suffix(".partial")
+        with partial.open("wb") as file:
+            torch.save({"format_version": _FORMAT_VERSION, "run": self.run, **state}, file)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(self.path)
+
+    def load(self) -> dict[str, Any] | None:
+        if not self.path.exists():
+            return None
+        try:
+            state = torch.load(self.path, map_location="cpu", weights_only=True)
+        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+            raise Refusal(f"{self.path} is damaged. Delete it to start again, or choose another folder.") from None
+        if state.get("format_version") != _FORMAT_VERSION:
+            raise Refusal(
+                f"{self.path} is not a checkpoint of format version {_FORMAT_VERSION}. Choose another folder."
+            )
+        if changed := [name for name, value in self.run.items() if state["run"].get(name) != value]:
+            raise Refusal(
+                f"{self.path.parent} holds a run with other {', '.join(changed)}. "
+                "Repeat its command to go on with it, or choose another folder."
+            )
+        return state

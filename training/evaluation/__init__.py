@@ -1,0 +1,1 @@
+"""Comparing denoisers on simulated studies with a known truth."""
