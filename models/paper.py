@@ -8,8 +8,11 @@ from torch import Tensor, nn
 from pgssd.kinetics.patlak import Patlak
 from pgssd.models.conv_lstm import ConvLSTM
 from pgssd.models.network import Network, channels_last
+from pgssd.smoothing import blur
 
 FULL_WIDTH = 64
+_LEVEL_SIGMA_VOXELS = 3.0
+_LEAST_DISCRIMINATOR_WIDTH = 32
 
 
 def _two_convolutions(channels: int, width: int) -> nn.Module:
@@ -24,8 +27,11 @@ def _two_convolutions(channels: int, width: int) -> nn.Module:
 class PaperGenerator(Network):
     """A U-Net per frame, with two ConvLSTM layers across the frames at its bottleneck.
 
-    Width 64 gives the paper's 64, 256 and 512 channels and 256 hidden ones. The output is added to the input.
+    Width 64 gives the paper's 64, 256 and 512 channels and 256 hidden ones.
     Without the ConvLSTM it is the single-frame U-Net of the paper's comparators.
+
+    One step is not in the paper: the output takes its smoothed level from the input. No term of the paper's loss fixes
+    that level, as its discriminators normalise it away.
     """
 
     def __init__(self, width: int = FULL_WIDTH, recurrent: bool = True) -> None:
@@ -41,8 +47,10 @@ class PaperGenerator(Network):
         self.up_full = nn.ConvTranspose3d(half, full, 2, stride=2)
         self.decode_full = _two_convolutions(2 * full, full)
         self.head = nn.Conv3d(full, 1, 1)
-        for parameter in self.head.parameters():
-            nn.init.zeros_(parameter)
+        for part in (self.encode_full, self.encode_half, self.encode_quarter, self.decode_half, self.decode_full):
+            for kernel in (parameter for parameter in part.parameters() if parameter.ndim > 1):
+                nn.init.kaiming_normal_(kernel, a=0.2)
+        nn.init.constant_(self.head.weight, 1 / full)
 
     def forward(self, frames: Tensor, patlak: Patlak, spacing_mm: Sequence[float]) -> Tensor:
         with self.autocast(frames.device):
@@ -50,8 +58,9 @@ class PaperGenerator(Network):
             half = self.encode_half(channels_last(full))
             quarter = self.lstm(self.encode_quarter(half).unflatten(0, frames.shape[:2])).flatten(0, 1)
             half = self.decode_half(torch.cat([half, self.up_half(channels_last(self.dropout(quarter)))], dim=1))
-            change = self.head(self.decode_full(torch.cat([channels_last(full), self.up_full(half)], dim=1)))
-        return frames + change.reshape(frames.shape)
+            output = self.head(self.decode_full(torch.cat([channels_last(full), self.up_full(half)], dim=1)))
+        output = output.reshape(frames.shape).float()
+        return output + blur(frames - output, _LEVEL_SIGMA_VOXELS)
 
     def bytes_per_voxel(self, passes: int) -> int:
         return passes * (20 + 20 * self.width)
@@ -62,7 +71,8 @@ class PatchDiscriminator(nn.Module):
 
     def __init__(self, width: int = FULL_WIDTH) -> None:
         super().__init__()
-        first = max(width // 2, 1)
+        width = max(width, _LEAST_DISCRIMINATOR_WIDTH)
+        first = width // 2
         self.layers = nn.Sequential(
             nn.Conv3d(1, first, 4, stride=2, padding=1),
             nn.InstanceNorm3d(first),

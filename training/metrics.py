@@ -23,7 +23,7 @@ def ki_gain(conventional_ki: Array, denoised_ki: Array, true_ki: Array, body: Ma
 
 
 def lesion_volumes_ml(anatomy: Anatomy) -> NDArray[np.float64]:
-    return np.bincount(anatomy.labels.ravel())[FIRST_LESION:] * anatomy.grid.voxel_ml
+    return np.bincount(anatomy.labels.ravel())[FIRST_LESION:].astype(np.float64) * anatomy.grid.voxel_ml
 
 
 def size_class(volume_ml: float) -> str:

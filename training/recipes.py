@@ -1,6 +1,8 @@
 """Recipes: a network, and the losses that train it."""
 
+import math
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal
@@ -12,7 +14,7 @@ from torch.func import functional_call
 from torch.nn.functional import l1_loss, mse_loss, smooth_l1_loss
 
 from pgssd.models.network import Network
-from pgssd.models.paper import PaperGenerator, PatchDiscriminator
+from pgssd.models.paper import PatchDiscriminator
 from pgssd.training.cohort import Patch
 from pgssd.training.held_out import HeldOutTrial
 from pgssd.training.optimisers import Optimiser, adam, muon
@@ -54,13 +56,15 @@ class HeldOutFrames(Recipe):
         output = self.network(trial.inputs, trial.seen.patlak, patch.spacing_mm)
         in_frames, in_ki = trial.prediction_errors(output)
         gaps = trial.lesion_gaps(output)
+        voxels = gaps.new_tensor([int(region.count_nonzero()) for region in trial.virtual.lesions])
+        widths_cm = (voxels * math.prod(patch.spacing_mm)) ** (1 / 3) / 10
         return {
             "held_out_frames": in_frames,
             "held_out_ki": 5 * in_ki,
             "patlak": 2 * trial.patlak_error(output),
-            "virtual_lesions": smooth_l1_loss(gaps, torch.zeros_like(gaps), reduction="sum", beta=0.1),
-            "lesion_shrinkage": -0.6 * gaps.clamp(-1, 0.1).sum(),
-            "virtual_curves": 6 * trial.curve_gaps(output).sum(),
+            "virtual_lesions": 0.15 * smooth_l1_loss(gaps, torch.zeros_like(gaps), reduction="sum", beta=0.1),
+            "lesion_shrinkage": -0.28 * (gaps.clamp(-1, 0.1) * widths_cm).sum(),
+            "virtual_curves": 4 * trial.curve_gaps(output).sum(),
         }
 
     def optimiser(self, learning_rate: float) -> Optimiser:
@@ -70,13 +74,14 @@ class HeldOutFrames(Recipe):
 class CycleGAN(Recipe):
     """The paper's equations 1 and 2, between noisy frames and their mean frame, repeated.
 
-    Both players step at once: each term reaches only the networks that minimise it.
+    Both players step at once: each term reaches only the networks that minimise it. The generators start
+    as copies, since the cycle alone fixes neither the contrast nor the position of what lies between them.
     """
 
     def __init__(self, network: Network, patlak: Literal["squares", "l1"] | None = None) -> None:
         super().__init__(network)
         self.patlak = patlak
-        self.to_noisy = PaperGenerator(network.width, network.recurrent)
+        self.to_noisy = deepcopy(network)
         self.judge_clean, self.judge_noisy = PatchDiscriminator(network.width), PatchDiscriminator(network.width)
 
     def forward(self, patch: Patch, rng: Generator, epoch: int) -> Terms:
@@ -86,9 +91,9 @@ class CycleGAN(Recipe):
         made_clean, made_noisy = self.network(noisy, *context), self.to_noisy(clean, *context)
         cycle = l1_loss(self.to_noisy(made_clean, *context), noisy) + l1_loss(self.network(made_noisy, *context), clean)
         games = [(self.judge_clean, clean[:, :1], made_clean), (self.judge_noisy, noisy, made_noisy)]
-        adversarial = sum(_from(1, _frozen(judge, made)) for judge, _, made in games)
-        judging = sum(_from(1, judge(real)) + _from(0, judge(made.detach())) for judge, real, made in games)
-        terms = {"cycle": 5 * cycle, "adversarial": 0.25 * adversarial, "discriminators": judging}
+        adversarial = torch.stack([_from(1, _frozen(judge, made)) for judge, _, made in games])
+        judging = torch.stack([_from(1, judge(real)) + _from(0, judge(made.detach())) for judge, real, made in games])
+        terms = {"cycle": 5 * cycle, "adversarial": 0.25 * adversarial.sum(), "discriminators": judging.sum()}
         if self.patlak:
             residuals = patch.patlak.residuals(made_clean)
             weights = patch.patlak.frame_weights / patch.patlak.frame_weights.mean()

@@ -42,10 +42,10 @@ class Trainer:
         recipe.zero_grad()
         for index in range(settings.batch):
             if index == 0 or not recipe.epoch_steps:
-                subject = self.subjects[choices.integers(len(self.subjects))]
+                subject = self.subjects[int(choices.integers(len(self.subjects)))]
                 frames = choices.choice(frame_counts) if frame_counts else subject.passes
             terms = self.losses(subject.patch(settings.patch, rng).spread(frames).to(self.processes.device), rng, epoch)
-            (sum(terms.values()) / settings.batch).backward()
+            (torch.stack(list(terms.values())).sum() / settings.batch).backward()
             sizes = {name: sizes.get(name, 0) + term.item() / settings.batch for name, term in terms.items()}
         # Gradients are shared, so every process stops together.
         if not nn.utils.clip_grad_norm_(recipe.parameters(), _MAX_GRADIENT_NORM).isfinite():

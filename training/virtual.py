@@ -43,7 +43,7 @@ class Virtual:
             place = int(torch.searchsorted(places, places[-1] * rng.random()))
             centre = np.unravel_index(place, activity.shape) + rng.uniform(-0.5, 0.5, 3)
             if index < lesions:
-                radii_mm = log_uniform(rng, 3.5, 15) * np.exp(rng.normal(0, 0.2, 3))
+                radii_mm = log_uniform(rng, 3.5, 18) * np.exp(rng.normal(0, 0.2, 3))
                 parameters = patch.patlak.design.new_tensor([log_uniform(rng, 0.003, 0.05), rng.uniform(-0.1, 0.7)])
                 curve = (patch.patlak.design @ parameters).T.clamp(min=0).float()
             else:

@@ -11,6 +11,7 @@ import torch
 from pgssd.kinetics.patlak import Patlak
 from pgssd.models.denoisers import Denoiser, FilterDenoiser, NetworkDenoiser
 from pgssd.models.filters import Gaussian, HyprLR
+from pgssd.models.inference import Method
 from pgssd.models.weights_file import SHIPPED, Weights
 from pgssd.progress import Progress, silent
 from pgssd.training.evaluation.measurement import Fitted, Regions, Rows, measure
@@ -46,7 +47,7 @@ def contenders(device: torch.device, extra: Sequence[Path] = (), *, comparators:
     def network(path: Path) -> Denoiser:
         return NetworkDenoiser(Weights.load(path), device)
 
-    filters = [Gaussian(), *map(HyprLR, _HYPR_MM)]
+    filters: list[Method] = [Gaussian(), *map(HyprLR, _HYPR_MM)]
     return [
         Contender(CONVENTIONAL, Denoiser(), checked=True),
         *(Contender(str(method), FilterDenoiser(method, device), method == HyprLR()) for method in filters),

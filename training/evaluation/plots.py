@@ -24,7 +24,7 @@ def plot_liver(liver: DataFrame, folder: Path) -> None:
         axes.set(
             title=f"{frames} frames, simulated", xlabel="Frame", ylabel="Liver NSTD", ylim=(0, 1.05 * liver.nstd.max())
         )
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside right")
+    figure.legend(handles=axes.get_lines(), loc="outside right upper")
     figure.savefig(folder / "liver-nstd.png")
 
 

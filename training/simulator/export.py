@@ -21,7 +21,7 @@ def write_simulation(simulation: Simulation, folder: Path) -> None:
     write_blood(folder / "dicom" / "blood.csv", simulation.input_function)
     truth, anatomy = simulation.truth.after(), simulation.anatomy
     maps = fit_maps(truth.frames, Patlak.for_study(truth, simulation.input_function))
-    volumes = {
+    volumes: dict[str, np.ndarray] = {
         "ki": maps.ki_per_min,
         "intercept": maps.intercept,
         "labels": anatomy.labels,

@@ -40,7 +40,7 @@ _TISSUE_FROM_SUV = {0.15: Tissue.FAT, 0.45: Tissue.MUSCLE, 1.2: Tissue.BOWEL, 4.
 
 
 def labelled_body(folder: Path) -> Anatomy:
-    """The body in `labels.nii.gz`, whose labels `label_names.json` names. The core of each kidney becomes its pelvis."""
+    """The body in `labels.nii.gz`, with its names in `label_names.json`. Each kidney's core becomes its pelvis."""
     if missing := [name for name in ("labels.nii.gz", "label_names.json") if not (folder / name).is_file()]:
         raise Refusal(f"{folder} holds no {missing[0]}. Give a folder with a label image and the labels' names.")
     image = sitk.DICOMOrient(sitk.ReadImage(folder / "labels.nii.gz"), "LPS")

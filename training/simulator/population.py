@@ -34,7 +34,7 @@ def random_study(rng: Generator) -> Simulation:
         texture=rng.uniform(0.05, 0.35),
         texture_mm=log_uniform(rng, 8, 25),
     )
-    return simulate(add_lesions(body, rng, int(rng.integers(0, length_mm / 5))), scan, rng)
+    return simulate(add_lesions(body, rng, int(rng.integers(0, int(length_mm / 5)))), scan, rng)
 
 
 def _random_protocol(rng: Generator) -> Protocol:

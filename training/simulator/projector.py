@@ -46,6 +46,5 @@ def _bins(position: NDArray[np.float64], span: float) -> tuple[int, NDArray[np.i
 
 def _tensor(matrix: sparse.csr_array) -> Tensor:
     with warnings.catch_warnings(action="ignore"):  # sparse tensors announce that they are in beta
-        return torch.sparse_csr_tensor(
-            *map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data)), matrix.shape, check_invariants=False
-        )
+        pointers, indices, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+        return torch.sparse_csr_tensor(pointers, indices, values, matrix.shape, check_invariants=False)

@@ -84,7 +84,7 @@ class Osem(Reconstruction):
         parts = list(zip(*(volume.split(_SLICES_AT_ONCE) for volume in (seen, mu_per_mm, exposure)), strict=True))
 
         def scan(rng: Generator | None) -> Tensor:
-            return torch.cat([self._slices(*part, spacing_mm[-1], rng) for part in parts])
+            return torch.cat([self._slices(part, mu, counts, spacing_mm[-1], rng) for part, mu, counts in parts])
 
         image = scan(None) + (scan(rng) - scan(rng)) / 2**0.5 if self.unbiased and rng else scan(rng)
         return blur(image, (self.axial_mm / 2.355 / spacing_mm[0], 0, 0))
