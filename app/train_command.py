@@ -13,7 +13,7 @@ from pgssd.settings import load_settings
 from pgssd.staging import writing_to
 from pgssd.training.settings import FOLDS, RecipeName, TrainingSettings
 
-_MAX_SIMULATIONS = 140
+_MAX_SIMULATIONS = 200
 _STEPS_PER_SIMULATION = 20
 
 

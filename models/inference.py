@@ -92,9 +92,9 @@ def _slide(method: Method, frames: Tensor, patlak: Patlak, spacing_mm: Sequence[
     cuda_runtime.preload()
     from monai.inferers import sliding_window_inference  # takes seconds to import
 
-    inner = [torch.full((size,), 1e-4) for size in tile[1:]]
-    for weights in inner:
-        weights[HALO:-HALO] = 1
+    # Where tiles overlap, the one with more context decides.
+    depths = [torch.minimum(torch.arange(size), torch.arange(size).flip(0)) for size in tile[1:]]
+    inner = [3.0 ** (depth.clamp(max=HALO) - HALO) for depth in depths]
     output = sliding_window_inference(
         padded,
         tile,

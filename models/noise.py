@@ -1,7 +1,6 @@
 """A study's noise, measured from what the Patlak model leaves unexplained."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -15,6 +14,7 @@ FINE, MEDIUM, COARSE = 1.0, 2.5, 5.0
 
 TINY_SUV = 1e-4
 _CORRELATION_SAMPLES = 4
+_MAX_EXCESS = 1.8
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +23,13 @@ class Noise:
 
     `variance` follows the smoothed `activity`, by a factor that a small region off the Patlak line hardly moves.
     `local_variance` is what the nearest voxels show from pass to pass, and `misfit` is their whole residual variance,
-    slow departures from the line included. `correlation` has two channels: with the next slice, and the next pixel.
+    slow departures from the line included. `greatest_sd` is the local one, as far as the activity makes that
+    plausible. `correlation` has two channels: with the next slice, and the next pixel.
     """
 
     activity: Tensor
     variance: Tensor
+    greatest_sd: Tensor
     local_variance: Tensor
     misfit: Tensor
     correlation: Tensor
@@ -40,7 +42,8 @@ class Noise:
         differences = identity.diff(n=2, dim=0) * roots[..., None, :]
         response = differences @ (identity - patlak.design @ patlak.solver) / roots[..., None, :]
         samples = mix(differences / torch.linalg.matrix_norm(response, keepdim=True), residuals)
-        activity = blur(patlak.mean_frame(frames), MEDIUM).clamp(min=TINY_SUV)
+        mean = patlak.mean_frame(frames)
+        activity = blur(mean, MEDIUM).clamp(min=TINY_SUV)
         local_variance = blur(samples.square().sum(dim=1, keepdim=True), FINE) + TINY_SUV**2
         misfit = blur(mix(patlak.weights[..., None, :] / (passes - 2), residuals.square()), FINE) + TINY_SUV**2
 
@@ -51,11 +54,14 @@ class Noise:
         sums = blur(torch.cat([logs, spreads / local_variance], dim=1) * activity.sqrt(), COARSE)
         variance = activity * (sums[:, 1:2] / sums[:, :1]).exp()
         correlation = 1 - sums[:, 3:] / (2 * sums[:, 2:3] + 1e-12)
-        return cls(activity, variance, local_variance, misfit, correlation.clamp(-0.5, 0.99))
+        ceiling = _MAX_EXCESS * variance * (blur(mean, FINE) / activity).clamp_(min=1)
+        greatest_sd = local_variance.clamp(variance, ceiling).sqrt_()
+        return cls(activity, variance, greatest_sd, local_variance, misfit, correlation.clamp(-0.5, 0.99))
 
-    @cached_property
-    def greatest_sd(self) -> Tensor:
-        return torch.maximum(self.variance, self.local_variance).sqrt()
+    @property
+    def on_line(self) -> Tensor:
+        """1 where noise explains the misfit, and towards 0 where real kinetics leave the Patlak line."""
+        return (_MAX_EXCESS * self.greatest_sd.square() / self.misfit).clamp_(max=1).square_()
 
 
 def _squared_steps(samples: Tensor, axis: int) -> Tensor:

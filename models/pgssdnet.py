@@ -36,7 +36,8 @@ class PGSSDNet(Network):
     frames out = Patlak curve of (fit - its noise) + the part of the residuals that is real
 
     The U-Net runs once for all frames and finds the fit's noise. Gates then pass the residuals at three resolutions
-    where they hold real kinetics; the ConvLSTM sets the coarser two frame by frame.
+    where they hold real kinetics; the ConvLSTM sets the coarser two frame by frame. Where the kinetics are far off the
+    Patlak line, the fit is left as it is.
     """
 
     def __init__(self, width: int = 16, recurrent: bool = True) -> None:
@@ -77,7 +78,7 @@ class PGSSDNet(Network):
 
         limit = MAX_CHANGE_SD * noise.greatest_sd
         shares = head[:, :-1] + head.new_tensor(_FIRST_SHARES)[:, None, None, None]
-        parameter_noise = features.parameter_noise(shares.unflatten(1, (2, BANDS)), limit)
+        parameter_noise = features.parameter_noise(shares.unflatten(1, (2, BANDS)), limit) * noise.on_line
         broad = enlarge(blur(shrink(halved), 1.0) * (quarter_gates + _CLOSED).sigmoid())
         smooth = enlarge(torch.lerp(broad, halved, (half_gates + _CLOSED).sigmoid()))
         removed = (residuals - smooth) * (-2 * head[:, -1:] - _CLOSED + 1).sigmoid()

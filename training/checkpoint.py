@@ -1,7 +1,6 @@
 """A run's state on disk, from which it goes on after a kill."""
 
 import os
-import pickle
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,7 +32,7 @@ class Checkpoint:
             return None
         try:
             state = torch.load(self.path, map_location="cpu", weights_only=True)
-        except (RuntimeError, EOFError, OSError, pickle.UnpicklingError):
+        except Exception:  # the unpickler raises whatever the damage leads it to
             raise Refusal(f"{self.path} is damaged. Delete it to start again, or choose another folder.") from None
         if state.get("format_version") != _FORMAT_VERSION:
             raise Refusal(

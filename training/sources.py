@@ -26,8 +26,10 @@ class Sources:
 
 
 def simulations(count: int, seed: int) -> Sources:
+    """Of every 200 studies, the last 60 are crisp."""
+
     def load(index: int) -> tuple[Study, Patlak]:
-        simulation = random_study(np.random.default_rng([seed, index]))
+        simulation = random_study(np.random.default_rng([seed, index]), crisp=index % 200 >= 140)
         return simulation.study, Patlak.for_study(simulation.study, simulation.input_function)
 
     loaders = {f"simulated-{seed}-{index}": partial(load, index) for index in range(count)}

@@ -15,7 +15,7 @@ from pgssd.training.processes import Processes
 from pgssd.training.recipes import RECIPES
 from pgssd.training.settings import TrainingSettings
 
-_MAX_GRADIENT_NORM = 10.0
+_MAX_GRADIENT_NORM = 20.0
 
 
 class Trainer:

@@ -20,17 +20,21 @@ _TIMING_MM_BY_SUBSETS = {5: 35.0, 8: None, 10: 70.0, 12: None}
 _CENTRES_MM = (80, 80, 80, 200, 350, 440, 440, 520, 520, 610, 610, 610, 720, 850, 850, 1050)
 
 
-def random_study(rng: Generator) -> Simulation:
-    """A section of a random body, in a random scanner."""
-    pixel_mm = log_uniform(rng, *VOXEL_MM)
+def random_study(rng: Generator, *, crisp: bool = False) -> Simulation:
+    """A section of a random body, in a random scanner.
+
+    A `crisp` study has large voxels and little noise. Such studies are rare otherwise, and the easiest to harm.
+    """
+    pixel_mm = log_uniform(rng, 3, VOXEL_MM[1]) if crisp else log_uniform(rng, *VOXEL_MM)
     slice_mm = float(np.clip(pixel_mm * rng.choice([1, log_uniform(rng, 0.55, 1.7)]), *VOXEL_MM))
     length_mm = _SLICES * slice_mm
     top_mm = max(rng.choice(_CENTRES_MM) + rng.normal(0, 25) - length_mm / 2, -10)
     body = random_body(rng, (slice_mm, pixel_mm, pixel_mm), extent_mm=(top_mm, top_mm + length_mm))
+    least, most = np.log((0.25, 0.7) if crisp else NOISE_LEVEL)
     scan = Scan(
         _random_protocol(rng),
         _random_reconstruction(rng),
-        noise_level=float(np.exp(rng.triangular(np.log(NOISE_LEVEL[0]), 0, np.log(NOISE_LEVEL[1])))),
+        noise_level=float(np.exp(rng.triangular(least, least if crisp else 0, most))),
         texture=rng.uniform(0.05, 0.35),
         texture_mm=log_uniform(rng, 8, 25),
     )

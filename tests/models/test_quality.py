@@ -1,0 +1,52 @@
+"""Floors under the shipped weights, on small studies that training never saw. `pgssd evaluate` gives the figures."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from simulated import abdomen, gain, ki_maps, operator
+
+from pgssd.frames import ArrayFrames
+from pgssd.models.denoisers import load_denoiser
+from pgssd.training import metrics
+from pgssd.training.simulator import Osem, Tissue
+
+
+def test_the_gain_is_at_least_3_at_the_papers_voxel_size_and_noise():
+    assert gain(abdomen(voxel_mm=2.04, extent_mm=(440, 560)), load_denoiser()) >= 3
+
+
+@pytest.mark.parametrize(("passes", "noise"), [(4, 1.0), (6, 3.0), (14, 0.33), (30, 1.0)])
+def test_the_network_beats_hypr_with_any_number_of_passes(passes, noise):
+    simulation = abdomen(passes, noise)
+    assert gain(simulation, load_denoiser()) > 1.3 * gain(simulation, load_denoiser("hypr")) > 1.3
+
+
+def test_lesions_keep_their_ki():
+    simulation = abdomen(reconstruction=Osem(iterations=2, subsets=14, timing_mm=60))
+    conventional, denoised, _ = (
+        metrics.lesion_means(ki, simulation.anatomy) for ki in ki_maps(simulation, load_denoiser())
+    )
+    assert denoised.sum() / conventional.sum() == pytest.approx(1, abs=0.03)
+
+
+@pytest.mark.parametrize("curve", [np.eye(14)[6], np.hanning(14), np.arange(14) < 5], ids=["spike", "hump", "step"])
+def test_frames_keep_a_curve_that_is_off_the_patlak_line(curve):
+    simulation = abdomen()
+    patlak, region = operator(simulation), np.zeros(simulation.study.grid.shape, bool)
+    region[6:11, 14:19, 50:55] = True
+    added = (4e4 * curve[:, None, None, None] * region).astype(np.float32)
+    study = replace(simulation.study, frames=ArrayFrames(simulation.study.frames.block() + added))
+    denoised = load_denoiser()(study, patlak).frames.block()
+    found, true = (patlak.residuals(torch.from_numpy(frames))[:, region].mean(dim=1) for frames in (denoised, added))
+    assert metrics.share_kept(found.numpy(), true.numpy()) >= 0.85
+
+
+def test_the_papers_weights_lower_the_ki_error_and_the_livers_noise():
+    simulation, paper = abdomen(passes=6), load_denoiser("paper")
+    liver = metrics.inner(simulation.anatomy.mask(Tissue.LIVER), 10, (4, 4, 4))
+    studies = (simulation.study, paper(simulation.study, operator(simulation)))
+    before, after = (metrics.nstd(study.frames.block()[-1][liver]) for study in studies)
+    assert after < before
+    assert gain(simulation, paper) > 1
