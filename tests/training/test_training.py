@@ -1,6 +1,5 @@
 import json
 import sys
-from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -101,12 +100,10 @@ def test_three_folds_hold_out_each_patient_once_and_whole():
 
 
 def test_weights_trained_on_dicom_in_two_processes_denoise_a_study(command, cohort, tmp_path):
-    launch = ["--nnodes=1", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--rdzv-backend=c10d"]
+    launch = ["--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    program = ["--no-python", Path(sys.executable).with_name("pgssd"), "train", "-o", tmp_path / "run"]
     options = ["--data", cohort, "--from", "shipped", "--steps", 4, "--patch", 16, "--device", "cpu"]
-    trained = command(
-        "torchrun", *launch, "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "--no-python", Path(sys.executable).with_name("pgssd"),
-        "train", "-o", tmp_path / "run", *options,
-    )  # fmt: skip
+    trained = command("torchrun", *launch, *program, *options)
     assert trained.returncode == 0, trained.stderr
     weights = Weights.load(tmp_path / "run")
     assert (weights.description.patches_per_step, weights.description.data) == (4, "3 DICOM studies")
@@ -138,5 +135,5 @@ def test_200_steps_on_an_unfamiliar_scanner_raise_the_gain_there(tmp_path):
 def test_adapting_changes_a_copy_and_records_its_parent():
     shipped, simulation = load_denoiser(), abdomen()
     before = shipped.weights.sha256
-    adapted = adapt(shipped, replace(simulation.study), operator(simulation), 3).weights
+    adapted = adapt(shipped, simulation.study, operator(simulation), 3).weights
     assert shipped.weights.sha256 == before == adapted.description.parent != adapted.sha256
