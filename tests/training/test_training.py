@@ -14,7 +14,7 @@ from pgssd.training import run
 from pgssd.training.adapt import adapt
 from pgssd.training.processes import Processes
 from pgssd.training.settings import TrainingSettings
-from pgssd.training.simulator import Osem
+from pgssd.training.simulator import FilteredPoisson
 from pgssd.training.simulator.export import write_simulation
 from pgssd.training.sources import Sources
 from pgssd.training.validation import split
@@ -122,11 +122,11 @@ def test_a_study_that_cannot_be_read_is_named(command, tmp_path):
 
 
 def test_200_steps_on_an_unfamiliar_scanner_raise_the_gain_there(tmp_path):
-    scanner = Osem(iterations=1, subsets=14, resolution_mm=8, filter_mm=2, axial_mm=14, timing_mm=25)
-    *site, unseen = (abdomen(10, seed=seed, reconstruction=scanner) for seed in range(3))
-    settings = TrainingSettings.of(fine_tuning=True, steps=200, batch=1)
+    scanner = FilteredPoisson(resolution_mm=11, grain=0.15, filter_mm=0)
+    *site, unseen = (abdomen(10, seed=seed, reconstruction=scanner, extent_mm=(250, 900)) for seed in range(5))
+    settings = TrainingSettings.of(fine_tuning=True, steps=200)
     start = Weights.load(SHIPPED / "pgssd.safetensors")
-    run.train(sources_of([*site, site[0]]), settings, tmp_path, Processes(CPU), start=start)
+    run.train(sources_of(site), settings, tmp_path, Processes(CPU), start=start)
     before, after = gain(unseen, load_denoiser()), gain(unseen, load_denoiser(weights=tmp_path))
     print(f"Ki gain {before:.2f} before and {after:.2f} after")
     assert after > before
