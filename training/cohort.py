@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,36 +10,16 @@ import numpy as np
 import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
-from torch import Tensor
 
 from pgssd.body import bounding_box
 from pgssd.errors import Refusal
 from pgssd.kinetics.patlak import Patlak
+from pgssd.models.patch import Patch
 from pgssd.study import TYPICAL_SUV_PER_BQ_ML, Study
 
 MIN_SIDE = 8
 _CENTRES = 20000
 _FLOAT16_MAX = 65504
-
-
-@dataclass(frozen=True, eq=False)
-class Patch:
-    """Frames in SUV with axes (pass, slice, row, column), and their operator."""
-
-    frames: Tensor
-    patlak: Patlak
-    spacing_mm: tuple[float, ...]
-
-    def select(self, passes: list[int]) -> "Patch":
-        return Patch(self.frames[passes], self.patlak.select(passes=passes), self.spacing_mm)
-
-    def spread(self, count: int) -> "Patch":
-        """At most `count` passes, evenly spread from the first to the last."""
-        passes = len(self.frames)
-        return self.select(np.linspace(0, passes - 1, min(count, passes)).round().astype(int).tolist())
-
-    def to(self, device: torch.device) -> "Patch":
-        return Patch(self.frames.to(device), self.patlak.to(device), self.spacing_mm)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +32,15 @@ class Subject:
     centres: NDArray[np.int16]
 
     @classmethod
-    def prepare(cls, folder: Path, load: Callable[[], tuple[Study, Patlak]]) -> "Subject":
-        """Open the folder, first filling it from `load` unless an earlier run has."""
+    def prepare(
+        cls, folder: Path, load: Callable[[], tuple[Study, Patlak]], withheld: Sequence[slice] = ()
+    ) -> "Subject":
+        """Open the folder, first filling it from `load`, less the `withheld` slices, unless an earlier run has."""
         if not folder.exists():
             partial = folder.with_name(folder.name + ".partial")
             shutil.rmtree(partial, ignore_errors=True)
             partial.mkdir(parents=True, mode=0o700)
-            _store(*load(), partial)
+            _store(*load(), partial, withheld)
             partial.rename(folder)
         with np.load(folder / "subject.npz") as stored:
             patlak = Patlak(torch.from_numpy(stored["design"]), torch.from_numpy(stored["weights"]))
@@ -90,15 +72,17 @@ class Subject:
         return Patch(cube, self.patlak.select(slices=slices), (axial, down, across))
 
 
-def _store(study: Study, patlak: Patlak, folder: Path) -> None:
+def _store(study: Study, patlak: Patlak, folder: Path, withheld: Sequence[slice]) -> None:
     suv_per_bq_ml = study.suv_per_bq_ml or TYPICAL_SUV_PER_BQ_ML
-    slices, rows, columns = box = bounding_box(study.survey.body, margin=4)
-    body = study.survey.body[box]
+    extent, rows, columns = bounding_box(study.survey.body, margin=4)
+    hidden = {index for part in withheld for index in range(part.start, part.stop)}
+    slices = [index for index in range(extent.start, extent.stop) if index not in hidden]
+    body = study.survey.body[slices, rows, columns]
     if min(body.shape) < MIN_SIDE:
         raise Refusal(f"Training needs a body of at least {MIN_SIDE} voxels each way, and this one spans {body.shape}.")
     frames = np.lib.format.open_memmap(folder / "frames.npy", "w+", np.float16, (len(study.pass_numbers), *body.shape))
     interest = np.empty(body.shape)
-    for offset, index in enumerate(range(slices.start, slices.stop)):
+    for offset, index in enumerate(slices):
         images = study.frames.block(slice(index, index + 1), rows, columns)[:, 0] * suv_per_bq_ml
         frames[:, offset] = images.clip(-_FLOAT16_MAX, _FLOAT16_MAX)
         interest[offset] = images.mean(axis=0).clip(1e-3, 10) * body[offset]

@@ -8,9 +8,8 @@ from numpy.random import Generator
 from torch import Tensor
 
 from pgssd.kinetics.patlak import mix
-from pgssd.models.noise import Noise
+from pgssd.models.patch import Patch
 from pgssd.study import MIN_PASSES
-from pgssd.training.cohort import Patch
 from pgssd.training.virtual import Virtual
 
 _TYPICAL_KI = 0.002
@@ -36,7 +35,7 @@ class HeldOutTrial:
         count = int(rng.integers(min(MIN_PASSES, passes - 1), passes - max(passes // 4, 1) + 1))
         order = rng.permutation(passes).tolist()
         seen, held = patch.select(sorted(order[:count])), patch.select(sorted(order[count:]))
-        noise = Noise.measure(seen.frames[None], seen.patlak.residuals(seen.frames[None]), seen.patlak)
+        noise = seen.noise()
         virtual = Virtual.draw(seen, noise, rng)
         # Halfway between absolute and noise-relative errors, and less where real kinetics leave the Patlak line.
         variance = noise.variance + virtual.variance

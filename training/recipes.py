@@ -15,7 +15,7 @@ from torch.nn.functional import l1_loss, mse_loss, smooth_l1_loss
 
 from pgssd.models.network import Network
 from pgssd.models.paper import PatchDiscriminator
-from pgssd.training.cohort import Patch
+from pgssd.models.patch import Patch
 from pgssd.training.held_out import HeldOutTrial
 from pgssd.training.optimisers import Optimiser, adam, muon
 

@@ -13,7 +13,6 @@ from torch.utils.tensorboard import SummaryWriter
 
 from pgssd.errors import Refusal
 from pgssd.job import Display
-from pgssd.models.noise import Noise
 from pgssd.models.weights_file import Architecture, Description, TrainingRange, Weights
 from pgssd.progress import silent
 from pgssd.training.checkpoint import Checkpoint
@@ -127,14 +126,10 @@ def _lead(trainer: Trainer, held_out: Sequence[Subject], checkpoint: Checkpoint,
 
 def _training_range(subjects: Sequence[Subject], start: Weights | None) -> TrainingRange:
     rng = np.random.default_rng(0)
-    values = [(one.spacing_mm[2], one.spacing_mm[0], one.passes, _relative_noise(one, rng)) for one in subjects]
+    values = [
+        (one.spacing_mm[2], one.spacing_mm[0], one.passes, one.patch(32, rng).relative_noise()) for one in subjects
+    ]
     if start:
         values += zip(*start.description.training_range.model_dump().values(), strict=True)
     ranges = [(round(min(column), 3), round(max(column), 3)) for column in zip(*values, strict=True)]
     return TrainingRange.model_validate(dict(zip(TrainingRange.model_fields, ranges, strict=True)))
-
-
-def _relative_noise(subject: Subject, rng: np.random.Generator) -> float:
-    patch = subject.patch(32, rng)
-    noise = Noise.measure(patch.frames[None], patch.patlak.residuals(patch.frames[None]), patch.patlak)
-    return float(noise.variance.sqrt().sum() / noise.activity.sum())

@@ -7,9 +7,10 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from pgssd.models.added_noise import added_noise, noise_grain, rounded
 from pgssd.models.noise import Noise
+from pgssd.models.patch import Patch
 from pgssd.smoothing import FWHM_PER_SIGMA, blur
-from pgssd.training.cohort import Patch
 from pgssd.training.sampling import log_uniform
 
 _LESIONS_PER_PATCH = 1.3
@@ -34,8 +35,7 @@ class Virtual:
     def draw(cls, patch: Patch, measured: Noise, rng: Generator) -> "Virtual":
         spacing_mm, passes = np.array(patch.spacing_mm), len(patch.frames)
         activity = measured.activity[0, 0]
-        correlation = (measured.correlation * activity).sum(dim=(0, 2, 3, 4)) / activity.sum()
-        grain = (-0.25 / correlation.clamp(min=0.02).log()).sqrt()[[0, 1, 1]].cpu().numpy()
+        grain = noise_grain(measured)
         places = activity.sqrt().flatten().cumsum(dim=0)
         lesions, curves = rng.poisson((_LESIONS_PER_PATCH, _CURVES_PER_PATCH))
         signal, regions = torch.zeros_like(patch.frames), []
@@ -53,11 +53,10 @@ class Virtual:
                 curve = signal.new_tensor(height_suv * (peak + rng.uniform(0, 0.5)))[:, None]
             region = _ellipsoid(activity.shape, centre, radii_mm / spacing_mm).to(signal)
             sigma = np.hypot(grain, rng.uniform(1.5, 5.5) / FWHM_PER_SIGMA / spacing_mm)
-            signal += curve[..., None, None] * blur(region, _rounded(sigma))
+            signal += curve[..., None, None] * blur(region, rounded(sigma))
             regions.append(region / region.sum())
         per_suv = measured.variance / measured.activity * log_uniform(rng, 0.6, 3)
-        noise = blur(torch.from_numpy(rng.standard_normal(signal.shape, np.float32)).to(signal), _rounded(grain))
-        noise = noise / noise.std() * (per_suv * signal / patch.patlak.frame_weights).sqrt()
+        noise = added_noise(signal, per_suv, grain, patch.patlak, rng)
         return cls(signal[None], noise, per_suv * signal.mean(dim=0), regions[:lesions], regions[lesions:])
 
 
@@ -67,8 +66,3 @@ def _ellipsoid(shape: torch.Size, centre: np.ndarray, radii: np.ndarray) -> Tens
         for axis, at, radius in zip(np.indices(shape, sparse=True), centre, radii, strict=True)
     )
     return torch.from_numpy(distance <= max(1, np.min(distance)))
-
-
-def _rounded(sigma: np.ndarray) -> list[float]:
-    """To a tenth of a voxel, so that `blur` can reuse its kernels."""
-    return sigma.round(1).tolist()

@@ -1,0 +1,184 @@
+"""Judging a network on the study that it is about to denoise."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from pgssd.body import bounding_box
+from pgssd.kinetics.patlak import Patlak
+from pgssd.models.denoisers import Denoiser, NetworkDenoiser
+from pgssd.models.inference import Tiling, _slide
+from pgssd.models.patch import Patch
+from pgssd.models.virtual_lesions import VOLUMES_ML, VirtualLesions
+from pgssd.study import MIN_PASSES, TYPICAL_SUV_PER_BQ_ML, Study
+
+MAX_LOSS = 0.15
+"""Of the Ki of lesions over 1 ml. Gaining as much is no better."""
+
+_SIDE = 40
+_WITHHELD_DEPTH = 24
+_HELD_OUT_PATCHES = 5
+_LESION_PATCHES = (5, 20)
+_RECOVERY_ERROR = 0.015
+_LEAST_NOISE = 0.01
+_SAME = 0.01
+_RANGE_TOLERANCE = 1.25
+
+
+class Ratio(NamedTuple):
+    """A ratio of sums, with its standard error and the number of terms."""
+
+    value: float
+    error: float
+    count: int
+
+    @classmethod
+    def of(cls, pairs: Sequence[Sequence[float]]) -> "Ratio":
+        above, below = np.transpose(pairs)
+        value, count = above.sum() / below.sum(), len(pairs)
+        spread = np.linalg.norm(above - value * below) * np.sqrt(count / max(count - 1, 1))
+        return cls(float(value), float(spread / abs(below.sum())), count)
+
+
+@dataclass(frozen=True)
+class SelfCheck:
+    """The verdict and its evidence. Filters and `none` are not `judged`: they are accepted, with no figures.
+
+    `held_out_ratio` is the network's error in predicting passes that it was not shown, over the conventional fit's.
+    `recovery` is the denoised Ki of virtual lesions over their conventional Ki, by size class.
+    """
+
+    judged: bool = False
+    reasons: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    held_out_ratio: float | None = None
+    recovery: dict[str, float] = field(default_factory=dict)
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def accepted(self) -> bool:
+        return not self.reasons
+
+    @property
+    def record(self) -> dict[str, Any]:
+        verdict = {"judged": self.judged, "accepted": self.accepted, "reasons": self.reasons}
+        return {**verdict, "held_out_ratio": self.held_out_ratio, "recovery": self.recovery, **self.details}
+
+
+def withheld_slices(fitted: Study) -> tuple[slice, ...]:
+    """The slabs that adaptation must not see: a third of the body's length at most, in up to three places."""
+    extent = bounding_box(fitted.survey.body)[0]
+    length = extent.stop - extent.start
+    count = min(max(length // (3 * _WITHHELD_DEPTH), 1), 3)
+    depth = min(max(length // 3, 1), _WITHHELD_DEPTH)
+    firsts = (extent.start + (index + 1) * length // (count + 1) - depth // 2 for index in range(count))
+    return tuple(slice(first, first + depth) for first in firsts)
+
+
+@torch.inference_mode()
+def self_check(
+    denoiser: Denoiser, fitted: Study, patlak: Patlak, *, withheld: Sequence[slice] | None = None
+) -> SelfCheck:
+    """Judge a network on patches of the undenoised study, all within `withheld` if that is given."""
+    if not isinstance(denoiser, NetworkDenoiser):
+        return SelfCheck()
+    rng = np.random.default_rng(0)
+    patches = _patches(fitted, patlak, withheld or [slice(0, fitted.grid.shape[0])], rng)
+    errors: list[list[float]] = []
+    levels = []
+    means: dict[str, list[list[float]]] = {name: [] for name in VOLUMES_ML}
+    for index, (patch, body) in zip(range(_LESION_PATCHES[1]), patches, strict=False):
+        if index < _HELD_OUT_PATCHES:
+            levels.append(patch.relative_noise())
+            errors += _prediction_errors(denoiser, patch, body, rng) if len(patch.frames) > MIN_PASSES else []
+        lesions = VirtualLesions.insert(patch, body, rng)
+        ki = patch.patlak.ki(torch.stack([_denoised(denoiser, lesions.patch), lesions.patch.frames]))
+        for name, region in lesions.regions:
+            means[name].append(ki[:, region].mean(dim=1).tolist())
+        recovery = {name: Ratio.of(pairs) for name, pairs in means.items() if pairs}
+        if index + 1 >= _LESION_PATCHES[0] and all(one.error < _RECOVERY_ERROR for one in recovery.values()):
+            break
+    return _verdict(Ratio.of(errors) if errors else None, recovery, float(np.median(levels)), denoiser)
+
+
+def _verdict(held_out: Ratio | None, recovery: dict[str, Ratio], noise: float, denoiser: NetworkDenoiser) -> SelfCheck:
+    if not np.isfinite([one.value for one in (*recovery.values(), held_out) if one]).all():
+        return SelfCheck(True, ["The network gives values that are not finite."])
+    reasons = [
+        f"The network keeps {one.value:.0%} of the Ki of virtual lesions of {name}, and must keep "
+        f"{1 - MAX_LOSS:.0%} to {1 + MAX_LOSS:.0%}."
+        for name, one in recovery.items()
+        if VOLUMES_ML[name][0] >= 1 and abs(one.value - 1) > MAX_LOSS
+    ]
+    warnings = []
+    if held_out is None:
+        warnings.append(
+            f"With {MIN_PASSES} passes none can be held out, so the self-check rests on virtual lesions alone."
+        )
+    elif held_out.value - 3 * held_out.error > 1 + _SAME:
+        reasons.append(
+            f"The network predicts passes that it was not shown with {held_out.value:.2f} times the squared error of "
+            "the conventional fit."
+        )
+    if missing := [name for name in VOLUMES_ML if name not in recovery]:
+        warnings.append(f"The body has no room for virtual lesions of {' or '.join(missing)}, so none was checked.")
+    low, high = denoiser.weights.description.training_range.noise
+    if not low / _RANGE_TOLERANCE <= noise <= high * _RANGE_TOLERANCE:
+        warnings.append(
+            f"The noise in a pass, {noise:.1%} of its activity, is outside the range that the weights were trained on "
+            f"({low:.1%} to {high:.1%})."
+        )
+    details = {
+        "held_out_standard_error": held_out.error if held_out else None,
+        "recovery_standard_error": {name: one.error for name, one in recovery.items()},
+        "virtual_lesions": {name: one.count for name, one in recovery.items()},
+        "relative_noise": noise,
+    }
+    values = {name: one.value for name, one in recovery.items()}
+    return SelfCheck(True, reasons, warnings, held_out.value if held_out else None, values, details)
+
+
+def _patches(fitted: Study, patlak: Patlak, slabs: Sequence[slice], rng: Generator) -> Iterator[tuple[Patch, Tensor]]:
+    """Patches with their body masks, without end, spread evenly over the body's voxels in the slabs."""
+    body, suv_per_bq_ml = fitted.survey.body, fitted.suv_per_bq_ml or TYPICAL_SUV_PER_BQ_ML
+    slices = [(index, slab) for slab in slabs for index in range(slab.start, slab.stop)]
+    voxels, fraction = np.cumsum([np.count_nonzero(body[index]) for index, _ in slices]), 0.5
+    while True:
+        index, slab = slices[np.searchsorted(voxels, fraction * voxels[-1])]
+        centre = (index, *rng.choice(np.argwhere(body[index]), 3).mean(axis=0).astype(int).tolist())
+        limits = (slab, *bounding_box(body[index], margin=4))
+        box = tuple(_window(at, limit) for at, limit in zip(centre, limits, strict=True))
+        if body[box].any():
+            frames = torch.from_numpy(fitted.frames.block(*box)) * suv_per_bq_ml
+            operator = patlak.select(slices=box[0]).scaled(suv_per_bq_ml)
+            yield Patch(frames, operator, fitted.grid.spacing_mm), torch.from_numpy(body[box])
+        fraction = (fraction + 0.618034) % 1
+
+
+def _window(centre: int, limit: slice) -> slice:
+    first = max(min(centre - _SIDE // 2, limit.stop - _SIDE), limit.start)
+    return slice(first, min(first + _SIDE, limit.stop))
+
+
+def _denoised(denoiser: NetworkDenoiser, patch: Patch) -> Tensor:
+    network, moved = denoiser.weights.network.to(denoiser.device).eval(), patch.to(denoiser.device)
+    output = _slide(network, moved.frames, moved.patlak, patch.spacing_mm, Tiling(_SIDE, _SIDE))
+    return output.cpu().clamp(min=patch.frames.clamp(max=0))
+
+
+def _prediction_errors(denoiser: NetworkDenoiser, patch: Patch, body: Tensor, rng: Generator) -> list[list[float]]:
+    """Per slab of four slices, the network's and the conventional fit's squared error in a quarter of the passes."""
+    order = rng.permutation(len(patch.frames)).tolist()
+    count = len(order) // 4
+    held, seen = patch.select(sorted(order[:count])), patch.select(sorted(order[count:]))
+    noise = seen.noise()
+    floor = (_LEAST_NOISE * noise.activity[0, 0]).square()
+    predicted = held.patlak.predict(seen.patlak.fit(torch.stack([_denoised(denoiser, seen), seen.frames])))
+    squares = (held.patlak.frame_weights * (predicted - held.frames).square()).mean(dim=1)
+    errors = body * (squares + floor) / (torch.maximum(noise.variance, noise.misfit)[0, 0] + floor)
+    return [part.sum(dim=(1, 2, 3)).tolist() for part in errors.split(4, dim=1)]

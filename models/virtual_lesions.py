@@ -1,0 +1,71 @@
+"""Lesions of known Ki, added to a patient's own frames. They are lobed, where training's are ellipsoids."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from pgssd.models.added_noise import added_noise, noise_grain, rounded
+from pgssd.models.patch import Patch
+from pgssd.smoothing import FWHM_PER_SIGMA, blur
+
+VOLUMES_ML = {"< 1 ml": (0.2, 1.0), "1-10 ml": (1.0, 10.0), "> 10 ml": (10.0, 30.0)}
+"""The size classes, and the volumes drawn for each."""
+
+_PER_PATCH = {"> 10 ml": 2, "1-10 ml": 6, "< 1 ml": 12}
+_KI_PER_MIN = (0.008, 0.05)
+_INTERCEPT = (0.1, 0.6)
+_RESOLUTION_MM = 3.5
+_GAP_MM = 10.0
+_TRIES = 20
+
+
+@dataclass(frozen=True, eq=False)
+class VirtualLesions:
+    """A patch with lesions and their own noise in it. Each lesion is listed by its size class and its voxels."""
+
+    patch: Patch
+    regions: list[tuple[str, Tensor]]
+
+    @classmethod
+    def insert(cls, patch: Patch, body: Tensor, rng: Generator) -> "VirtualLesions":
+        """As many as fit apart from each other, in tissue of any but the highest uptake."""
+        noise, spacing_mm = patch.noise(), np.array(patch.spacing_mm)
+        activity, grain = noise.activity[0, 0], noise_grain(noise)
+        hosts = body & (activity <= 5 * activity[body].median())
+        places_mm = hosts.nonzero().numpy() * spacing_mm
+        odds = activity[hosts].sqrt().double().numpy()
+        axes_mm = [axis * step for axis, step in zip(np.indices(body.shape, sparse=True), spacing_mm, strict=True)]
+        parameters, regions = torch.zeros(2, *body.shape), []
+        taken: list[tuple[np.ndarray, float]] = []
+        for name, count in _PER_PATCH.items():
+            for centres_mm in rng.choice(places_mm, (count, _TRIES), p=odds / odds.sum()):
+                volume_ml = math.exp(rng.uniform(*np.log(VOLUMES_ML[name])))
+                radius_mm = (volume_ml * 750 / math.pi) ** (1 / 3)
+                free = [
+                    centre
+                    for centre in centres_mm
+                    if all(math.dist(centre, other) > radius_mm + reach + _GAP_MM for other, reach in taken)
+                ]
+                voxels = max(round(1000 * volume_ml / spacing_mm.prod()), 1)
+                if not free or voxels > body.numel() / 8:
+                    continue
+                taken.append((free[0], radius_mm))
+                region = _lobes(axes_mm, free[0] + rng.normal(0, 0.35 * radius_mm, (3, 3)), voxels)
+                parameters[0, region] = math.exp(rng.uniform(*np.log(_KI_PER_MIN)))
+                parameters[1, region] = rng.uniform(*_INTERCEPT)
+                regions.append((name, region))
+        sigma = rounded(np.hypot(grain, _RESOLUTION_MM / FWHM_PER_SIGMA / spacing_mm))
+        signal = patch.patlak.predict(blur(parameters, sigma)).clamp(min=0)
+        own_noise = added_noise(signal, (noise.variance / noise.activity)[0], grain, patch.patlak, rng)
+        return cls(replace(patch, frames=patch.frames + signal + own_noise), regions)
+
+
+def _lobes(axes_mm: list[np.ndarray], centres_mm: np.ndarray, voxels: int) -> Tensor:
+    """Overlapping spheres, of the radius that gives them this many voxels."""
+    squares = [sum((axis - at) ** 2 for axis, at in zip(axes_mm, centre, strict=True)) for centre in centres_mm]
+    nearest = np.min(squares, axis=0)
+    return torch.from_numpy(nearest <= np.partition(nearest, voxels - 1, axis=None)[voxels - 1])

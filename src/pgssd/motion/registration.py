@@ -1,0 +1,154 @@
+"""Smooth, non-rigid registration of coarse images whose contrast differs.
+
+Each block of the body is matched by moving = gain x template(x - shift) + offset, so that a change of uptake on either
+side of an edge is no shift. One smooth field is then fitted to the blocks' shifts. No block counts for more than a
+fixed accuracy, and blocks that disagree with the rest count for less.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pgssd.cells import Cells
+
+_BLOCK = 5
+_BLOCK_ACCURACY_MM = 1.0
+_CELLS_PER_SAMPLE = 12
+"""Smoothed cells share their noise, so about this many make one independent sample."""
+
+_SHORTEST_HALF_WAVE_MM = 110.0
+_PRIOR_SD_MM = 20.0
+_PRIOR_HALF_WAVE_MM = 600.0
+_ITERATIONS = 12
+_SETTLED_MM = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """Where a pass shows what the template shows, as offsets in mm along the array's axes.
+
+    `coefficients` has axes (term, 3). `offsets_mm`, with axes (block, 3), is the field at the blocks, and `sd_mm` its
+    standard error along itself.
+    """
+
+    coefficients: Tensor
+    offsets_mm: Tensor
+    sd_mm: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Registration:
+    """Registers images on `cells`. `body` is each cell's share of voxels in the body."""
+
+    cells: Cells
+    body: Tensor
+
+    def register(self, moving: Tensor, template: Tensor, start: Field | None = None) -> Field:
+        """Gauss-Newton steps until the field settles."""
+        basis, (_, precision) = self._basis, self._terms
+        gradient = torch.stack(torch.gradient(template, spacing=self.cells.spacing_mm))
+        regressors = self._centred(torch.cat([template[None], gradient]))
+        coefficients = start.coefficients if start else torch.zeros(len(precision), 3)
+        for _ in range(_ITERATIONS):
+            information, pull = _match(self._centred(self.align(moving, coefficients)[None]), regressors)
+            normal = torch.stack([basis.T @ (part[:, None] * basis) for part in information.flatten(1).T])
+            normal = normal.unflatten(0, (3, 3)).permute(2, 0, 3, 1).flatten(2).flatten(0, 1).double()
+            factor = torch.linalg.cholesky(normal + precision.repeat_interleave(3).diag())
+            gain = basis.T @ pull - precision[:, None] * coefficients
+            step = torch.cholesky_solve(gain.reshape(-1, 1).double(), factor).view(-1, 3).float()
+            coefficients = coefficients + step
+            if (basis @ step).norm(dim=1).quantile(0.9) < _SETTLED_MM:
+                break
+        offsets_mm = basis @ coefficients
+        covariance = torch.cholesky_inverse(factor).float().view(-1, 3, len(precision), 3)
+        along = functional.normalize(offsets_mm, dim=1)
+        spread = (basis @ covariance.flatten(1)).view(len(basis), 3, -1, 3)
+        variance = (along[:, :, None] * (spread * basis[:, None, :, None]).sum(dim=2) * along[:, None]).sum(dim=(1, 2))
+        return Field(coefficients, offsets_mm, variance.clamp(min=0).sqrt())
+
+    def offsets_mm(self, coefficients: Tensor) -> Tensor:
+        """The field at every cell, with axes (slice, row, column, 3)."""
+        orders, _ = self._terms
+        field = torch.zeros(*(orders.amax(dim=0) + 1).tolist(), 3)
+        field[tuple(orders.T)] = coefficients
+        axial, down, across = (
+            _waves(torch.arange(size), size, count) for size, count in zip(self.cells.shape, field.shape, strict=False)
+        )
+        return torch.einsum("zi,iyxc->zyxc", axial, torch.einsum("yj,xk,ijkc->iyxc", down, across, field))
+
+    def align(self, moving: Tensor, coefficients: Tensor) -> Tensor:
+        if not coefficients.any():
+            return moving
+        extent_mm = torch.tensor(self.cells.shape) * torch.tensor(self.cells.spacing_mm)
+        grid = self._identity + self.offsets_mm((2 * coefficients / extent_mm).flip(1))
+        return functional.grid_sample(moving[None, None], grid, padding_mode="border", align_corners=False)[0, 0]
+
+    @cached_property
+    def _identity(self) -> Tensor:
+        return functional.affine_grid(torch.eye(3, 4)[None], [1, 1, *self.cells.shape], align_corners=False)
+
+    @cached_property
+    def _blocks(self) -> Tensor:
+        """The flat indices of each block's cells, for the blocks that lie at least a quarter in the body."""
+        indices = torch.arange(self.body.numel()).view(self.body.shape)
+        for axis, size in enumerate(self.body.shape):
+            side = min(_BLOCK, size)
+            indices = indices.narrow(axis, size % side // 2, size // side * side).unfold(axis, side, side)
+        indices = indices.flatten(3).flatten(0, 2)
+        shares = self.body.flatten()[indices].mean(dim=1)
+        return indices[shares >= shares.max() / 4]
+
+    def _centred(self, volumes: Tensor) -> Tensor:
+        """Volumes as (block, volume, cell), less each block's mean."""
+        values = volumes.flatten(1)[:, self._blocks].transpose(0, 1)
+        return values - values.mean(dim=2, keepdim=True)
+
+    @cached_property
+    def _terms(self) -> tuple[Tensor, Tensor]:
+        """The field's terms, as their order along each axis, and the prior precision of each."""
+        extent_mm = torch.tensor(self.cells.shape) * torch.tensor(self.cells.spacing_mm)
+        counts = (extent_mm / _SHORTEST_HALF_WAVE_MM).int() + 2
+        orders = torch.cartesian_prod(*map(torch.arange, counts.tolist()))
+        per_mm = (orders / extent_mm).norm(dim=1)
+        linear = orders.sum(dim=1) <= 1
+        kept = linear | (per_mm <= 1 / _SHORTEST_HALF_WAVE_MM)
+        precision = (1 + (per_mm * _PRIOR_HALF_WAVE_MM) ** 2 * ~linear) ** 2 / _PRIOR_SD_MM**2
+        return orders[kept], precision[kept]
+
+    @cached_property
+    def _basis(self) -> Tensor:
+        """The terms at the blocks' centres, with axes (block, term)."""
+        orders, _ = self._terms
+        places = torch.unravel_index(self._blocks, self.cells.shape)
+        factors = [
+            _waves(place.float().mean(dim=1), size, int(order.max()) + 1)[:, order]
+            for place, size, order in zip(places, self.cells.shape, orders.T, strict=True)
+        ]
+        return torch.stack(factors).prod(dim=0)
+
+
+def _waves(places: Tensor, size: int, count: int) -> Tensor:
+    """Cosines along an axis. The first is a ramp instead, so that the field can be any rotation."""
+    fractions = (places[:, None] + 0.5) / size
+    return torch.where(torch.arange(count) == 1, 1 - 2 * fractions, (torch.pi * fractions * torch.arange(count)).cos())
+
+
+def _match(moving: Tensor, regressors: Tensor) -> tuple[Tensor, Tensor]:
+    """Each block's information on its shift, (block, 3, 3), and that information times the shift, (block, 3)."""
+    both = torch.cat([moving, regressors], dim=1)
+    gram = (both @ both.mT).double()
+    gram = gram + 1e-6 * gram.diagonal(dim1=1, dim2=2).sum(dim=1)[:, None, None] * torch.eye(5) + 1e-12 * torch.eye(5)
+    fit = torch.linalg.solve(gram[:, 1:, 1:], gram[:, 1:, :1])
+    unexplained = (gram[:, :1, :1] - gram[:, :1, 1:] @ fit) * _CELLS_PER_SAMPLE / both.shape[2]
+    gain = fit[:, :1].clamp(min=0)
+    edges = gram[:, 2:, 2:] - gram[:, 2:, 1:2] @ gram[:, 1:2, 2:] / gram[:, 1:2, 1:2]
+    information, pull = gain**2 * edges / unexplained, -gain * edges @ fit[:, 1:] / unexplained
+    limit = torch.linalg.inv(torch.eye(3) + _BLOCK_ACCURACY_MM**2 * information)
+    information, pull = limit @ information, limit @ pull
+    disagreement = (pull.mT @ fit[:, 1:] / gain.clamp(min=1e-6)).abs()
+    weight = 1 / (1 + disagreement / 3)
+    weight = weight / weight.mean()
+    return (weight * information).float(), (weight * pull)[..., 0].float()

@@ -1,0 +1,81 @@
+"""Moving a pass back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import NDArray
+
+from pgssd.body import bounding_box
+from pgssd.cells import Cells
+from pgssd.frames import ALL, Array, Frames, SelectedFrames
+from pgssd.study import Study
+
+_SLAB = 64
+_SPLINE_REACH = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Rectangle:
+    """New values for part of an image, as float16 multiples of `scale_bq_ml`."""
+
+    box: tuple[slice, ...]
+    values: NDArray[np.float16]
+    scale_bq_ml: float
+
+
+@dataclass(frozen=True, eq=False)
+class MovedFrames(Frames):
+    """Other frames with some passes resampled: by pass index, then by slice."""
+
+    base: Frames
+    rectangles: Mapping[int, Mapping[int, Rectangle]]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.base.shape
+
+    def image(self, pass_index: int, slice_index: int, rows: slice = ALL, columns: slice = ALL) -> Array:
+        if (new := self.rectangles.get(pass_index, {}).get(slice_index)) is None:
+            return self.base.image(pass_index, slice_index, rows, columns)
+        image = self.base.image(pass_index, slice_index).copy()
+        image[new.box] = np.multiply(new.values, new.scale_bq_ml, dtype=np.float32)
+        return image[rows, columns]
+
+
+def resample(
+    study: Study, pass_index: int, body: NDArray[np.bool_], cells: Cells, offsets_mm: Array
+) -> dict[int, Rectangle]:
+    """The body and its surroundings in one pass, by cubic splines: linear interpolation would blur small lesions."""
+    spacing_mm, frames = np.array(study.grid.spacing_mm), SelectedFrames(study.frames, [pass_index])
+    field = sitk.GetImageFromArray(offsets_mm[..., ::-1].astype(float), isVector=True)
+    first_cell = [part.start + (size - 1) / 2 for part, size in zip(cells.box, cells.voxels, strict=True)]
+    _place(field, first_cell * spacing_mm, cells.spacing_mm)
+    transform = sitk.DisplacementFieldTransform(field)
+    rectangles = {}
+    for first in range(0, len(body), _SLAB):
+        if not (part := body[first : first + _SLAB]).any():
+            continue
+        reach = np.ceil(np.abs(offsets_mm).max(axis=(0, 1, 2)) / spacing_mm).astype(int)
+        slices, rows, columns = slice(first, first + len(part)), *bounding_box(part, margin=int(reach[1:].max()))[1:]
+        wider = [
+            slice(max(axis.start - extra, 0), axis.stop + extra)
+            for axis, extra in zip((slices, rows, columns), reach + _SPLINE_REACH, strict=True)
+        ]
+        source = sitk.GetImageFromArray(frames.block(*wider)[0])
+        _place(source, [axis.start for axis in wider] * spacing_mm, study.grid.spacing_mm)
+        target = sitk.Image([axis.stop - axis.start for axis in (columns, rows, slices)], sitk.sitkUInt8)
+        _place(target, (first, rows.start, columns.start) * spacing_mm, study.grid.spacing_mm)
+        moved = sitk.Resample(source, target, transform, sitk.sitkBSpline, useNearestNeighborExtrapolator=True)
+        least = min(float(sitk.GetArrayViewFromImage(source).min()), 0)
+        for index, image in enumerate(sitk.GetArrayFromImage(moved).clip(least), first):
+            scale = float(np.abs(image).max()) / 3e4 or 1.0
+            rectangles[index] = Rectangle((rows, columns), (image / scale).astype(np.float16), scale)
+    return rectangles
+
+
+def _place(image: sitk.Image, origin_mm: NDArray[np.float64], spacing_mm: Sequence[float]) -> None:
+    """Along the array's own axes, as the offsets are."""
+    image.SetOrigin(origin_mm[::-1].tolist())
+    image.SetSpacing(list(map(float, spacing_mm))[::-1])
