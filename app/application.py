@@ -19,8 +19,10 @@ from pgssd.operators.base import Run
 from pgssd.operators.stages import (
     DenoiseOperator,
     InputFunctionOperator,
+    MotionOperator,
     PatlakFitOperator,
     ReadStudyOperator,
+    RegionsOperator,
     WriteResultsOperator,
 )
 
@@ -42,9 +44,11 @@ class PgssdApplication(Application):
     def compose(self) -> None:
         pipeline = (
             ReadStudyOperator(self, self._run, CountCondition(self, 1)),
+            MotionOperator(self, self._run),
             InputFunctionOperator(self, self._run),
             DenoiseOperator(self, self._run),
             PatlakFitOperator(self, self._run),
+            RegionsOperator(self, self._run),
             WriteResultsOperator(self, self._run),
         )
         for source, target in pairwise(pipeline):

@@ -32,6 +32,7 @@ def run_demo(output: Path) -> None:
     run_application(output / "dicom", results, Settings())
     truth = sitk.GetArrayFromImage(sitk.ReadImage(output / "truth" / "ki.nii.gz"))
     print(_comparison(anatomy, truth, _read_map(results / "ki_conventional"), _read_map(results / "ki")))
+    print(printable(f"The report is {results / 'report.pdf'}"))
 
 
 def _read_map(folder: Path) -> Array:

@@ -45,8 +45,9 @@ def run(
             f"Fitted {len(fit['passes'])} of {record['input']['passes']} passes, "
             f"{fit['start_min']:.1f} to {fit['end_min']:.1f} min after injection.\n"
             f"Input function: {record['input_function']['description']}\n"
-            f"Denoiser: {record['denoiser']['description']}\n"
-            f"Wrote {', '.join(record['series'])} and result.json to {output}\n"
+            f"Denoiser: {record['denoiser']['description']}{', rejected' * (not record['self_check']['accepted'])}\n"
+            f"Wrote {', '.join([*record['series'], *record['files']])} and result.json to {output}\n"
+            f"Verdict: {record['verdict']}. See report.pdf.\n"
             f"{record['intended_use']}"
         )
     )
@@ -65,8 +66,9 @@ def run_application(input: Path, output: Path, settings: Settings) -> dict[str, 
         with open_job(input, output, settings, adapt=adapt, display=display) as job:
             loading(1, 1)
             record = PgssdApplication(job).execute()
-    for warning in record["warnings"]:
-        print(f"Warning: {printable(warning)}", file=sys.stderr)
+    for label, key in (("Failed check", "failures"), ("Warning", "warnings")):
+        for reason in record[key]:
+            print(f"{label}: {printable(reason)}", file=sys.stderr)
     return record
 
 

@@ -18,6 +18,7 @@ def set_up_logging(level: int) -> None:
     logger.setLevel(level)
     if level > logging.DEBUG:
         warnings.simplefilter("ignore")
+        logging.getLogger("matplotlib").setLevel(logging.ERROR)  # it remarks on its font cache in a read-only home
 
 
 @contextmanager

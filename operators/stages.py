@@ -15,17 +15,26 @@ class ReadStudyOperator(StageOperator):
         return stages.read(self.job)
 
 
+class MotionOperator(StageOperator):
+    """Measures each pass's displacement, and moves back those that moved."""
+
+    receives, emits = "passes", "aligned"
+
+    def stage(self, message: stages.Passes) -> stages.Aligned:
+        return stages.align(self.job, message)
+
+
 class InputFunctionOperator(StageOperator):
     """Finds the plasma curve and builds the Patlak operator on it."""
 
-    receives, emits = "passes", "kinetics"
+    receives, emits = "aligned", "kinetics"
 
-    def stage(self, message: stages.Passes) -> stages.Kinetics:
+    def stage(self, message: stages.Aligned) -> stages.Kinetics:
         return stages.find_input(self.job, message)
 
 
 class DenoiseOperator(StageOperator):
-    """Runs the network or the filter over the fitted passes."""
+    """Runs the filter, or the network if it passes the self-check, over the fitted passes."""
 
     receives, emits = "kinetics", "denoised"
 
@@ -34,7 +43,7 @@ class DenoiseOperator(StageOperator):
 
 
 class PatlakFitOperator(StageOperator):
-    """Fits every voxel of the denoised and of the undenoised passes."""
+    """Fits every voxel of the denoised and of the undenoised passes, and estimates the uncertainty."""
 
     receives, emits = "denoised", "fit"
 
@@ -42,10 +51,19 @@ class PatlakFitOperator(StageOperator):
         return stages.fit(self.job, message)
 
 
+class RegionsOperator(StageOperator):
+    """Measures the user's regions."""
+
+    receives, emits = "fit", "results"
+
+    def stage(self, message: stages.Fit) -> stages.Results:
+        return stages.measure(self.job, message)
+
+
 class WriteResultsOperator(StageOperator):
-    """Writes the DICOM series and the record."""
+    """Writes the DICOM series, the tables, the report and the record."""
 
-    receives = "fit"
+    receives = "results"
 
-    def stage(self, message: stages.Fit) -> dict[str, Any]:
+    def stage(self, message: stages.Results) -> dict[str, Any]:
         return results.write(self.job, message)

@@ -16,6 +16,8 @@ SPACING_MM = 4.0
 PASS_STARTS_MIN = (8, 14, 20, 30, 40, 52, 64, 80)
 PASS_MIN, DWELL_MIN = 5.0, 0.75
 PATIENT = {"PatientName": "Quillfeather^Ottoline", "PatientID": "MRN-7731904", "PatientBirthDate": "19470311"}
+SERIES = ("denoised", "ki", "intercept", "ki_conventional", "ki_sd", "fit_error", "report_dicom")
+"""The folders that a job writes by default."""
 
 BODY, LIVER, LESION, FAINT_LESION = (
     np.s_[:, 4:24, 4:28],
@@ -123,6 +125,11 @@ def read_series(folder: Path) -> list[pydicom.Dataset]:
     """The images in a folder, by position and then by time."""
     images = map(pydicom.dcmread, folder.rglob("*.dcm"))
     return sorted(images, key=lambda image: (float(image.ImagePositionPatient[2]), image.AcquisitionTime))
+
+
+def read_header(folder: Path) -> pydicom.Dataset:
+    """One of the objects in a folder."""
+    return pydicom.dcmread(min(folder.glob("*.dcm")))
 
 
 def read_values(folder: Path) -> np.ndarray:

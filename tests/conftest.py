@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -24,5 +25,18 @@ def command():
     def run(program, *arguments, **options) -> subprocess.CompletedProcess[str]:
         line = [Path(sys.executable).with_name(program), *map(str, arguments)]
         return subprocess.run(line, capture_output=True, text=True, timeout=300, **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def tool():
+    """Runs another party's program, and gives all that it printed."""
+
+    def run(program, *arguments, check=True):
+        if not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
+        done = subprocess.run([program, *map(str, arguments)], capture_output=True, check=check)
+        return (done.stdout + done.stderr).decode(errors="replace")
 
     return run

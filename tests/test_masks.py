@@ -51,27 +51,28 @@ def dataset(**attributes):
     return result
 
 
-def segmentation(path, boxes_mm=BOXES_MM):
+def segmentation(path, boxes_mm=BOXES_MM, grid=CT, frame_uid=FRAME_UID):
     blanks = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "StudyID", "StudyDate", "StudyTime")
     shared = dict.fromkeys((*blanks, "AccessionNumber"), "") | {
         "SOPClassUID": PositronEmissionTomographyImageStorage,
         "StudyInstanceUID": hd.UID(),
         "SeriesInstanceUID": hd.UID(),
-        "FrameOfReferenceUID": FRAME_UID,
+        "FrameOfReferenceUID": frame_uid,
+        "SpecificCharacterSet": "ISO_IR 192",
         "Modality": "PT",
-        "Rows": 48,
-        "Columns": 56,
+        "Rows": grid.shape[1],
+        "Columns": grid.shape[2],
         "PixelSpacing": [1, 1],
         "SliceThickness": 2,
-        "ImageOrientationPatient": list(CT.orientation),
+        "ImageOrientationPatient": list(grid.orientation),
     }
     images = [
-        dataset(**shared, SOPInstanceUID=hd.UID(), ImagePositionPatient=CT.position_mm((index, 0, 0)).tolist())
-        for index in range(CT.shape[0])
+        dataset(**shared, SOPInstanceUID=hd.UID(), ImagePositionPatient=grid.position_mm((index, 0, 0)).tolist())
+        for index in range(grid.shape[0])
     ]
     hd.seg.Segmentation(
         images,
-        np.stack([inside(CT, box) for box in boxes_mm.values()], axis=-1),
+        np.stack([inside(grid, box) for box in boxes_mm.values()], axis=-1),
         "BINARY",
         [
             hd.seg.SegmentDescription(n, name, codes.SCT.Organ, codes.SCT.Organ, "MANUAL")
@@ -82,7 +83,7 @@ def segmentation(path, boxes_mm=BOXES_MM):
     return path / "seg"
 
 
-def structure_set(path, boxes_mm=BOXES_MM, hole_mm=None):
+def structure_set(path, boxes_mm=BOXES_MM, hole_mm=None, frame_uid=FRAME_UID):
     def contours(low, high):
         corners = ((low[0], low[1]), (high[0], low[1]), (high[0], high[1]), (low[0], high[1]))
         return [
@@ -94,8 +95,9 @@ def structure_set(path, boxes_mm=BOXES_MM, hole_mm=None):
         SOPClassUID=RTStructureSetStorage,
         SOPInstanceUID=hd.UID(),
         Modality="RTSTRUCT",
+        SpecificCharacterSet="ISO_IR 192",
         StructureSetROISequence=[
-            dataset(ROINumber=number, ROIName=name, ReferencedFrameOfReferenceUID=FRAME_UID)
+            dataset(ROINumber=number, ROIName=name, ReferencedFrameOfReferenceUID=frame_uid)
             for number, name in enumerate(boxes_mm, 1)
         ],
         ROIContourSequence=[
@@ -159,6 +161,17 @@ def test_a_label_map_is_not_taken_for_one_region(tmp_path):
     assert read_mask(path, study_on()).sum() == 60 + 36
     with pytest.raises(Refusal, match="Save the aorta alone"):
         read_mask(path, study_on(), region="aorta")
+
+
+def test_an_image_is_not_taken_for_a_label_map(tmp_path):
+    with pytest.raises(Refusal, match="not an image"):
+        read_mask(nifti(tmp_path, np.resize(np.arange(1000, dtype=np.int16), CT.shape)), study_on())
+
+
+@pytest.mark.parametrize("value", [0, 0.0])
+def test_an_empty_mask_is_refused(tmp_path, value):
+    with pytest.raises(Refusal, match="covers no voxel"):
+        read_mask(nifti(tmp_path, np.full(CT.shape, value)), study_on())
 
 
 def test_a_mask_that_lies_elsewhere_is_refused(tmp_path):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
+from typing import Literal
 
 from pgssd.errors import Refusal
 from pgssd.kinetics.patlak import Patlak
@@ -30,7 +31,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One study on its way through the stages. They write to `staging`, which becomes `output`."""
+    """One study on its way through the stages. They write to `staging`, which becomes `output`.
+
+    `failures` say why the maps are not what was asked for, or not to be measured on. `warnings` ask for a look.
+    """
 
     input: Path
     output: Path
@@ -39,9 +43,14 @@ class Job:
     denoiser: Denoiser
     adapt: Adapt | None
     display: Display | None
+    failures: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
     cancelled: Event = field(default_factory=Event)
+
+    @property
+    def verdict(self) -> Literal["pass", "warn", "fail"]:
+        return "fail" if self.failures else "warn" if self.warnings else "pass"
 
     @contextmanager
     def step(self, title: str) -> Iterator[Progress]:

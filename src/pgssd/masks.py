@@ -1,12 +1,15 @@
 """Masks drawn elsewhere, brought onto a study's grid by patient coordinates."""
 
 import gzip
+import itertools
 import math
 import os
 import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pydicom
@@ -15,7 +18,10 @@ from numpy.typing import NDArray
 from pydicom.dataelem import RawDataElement
 from pydicom.errors import BytesLengthException, InvalidDicomError
 from pydicom.misc import is_dicom
+from scipy import ndimage
 
+from pgssd.body import bounding_box
+from pgssd.dicom.elements import text
 from pgssd.errors import Refusal
 from pgssd.frames import Mask
 from pgssd.grid import Grid
@@ -23,6 +29,7 @@ from pgssd.study import Study
 from pgssd.volumes import to_image, to_index
 
 MAX_VOXELS = 600_000_000
+MAX_REGIONS = 500
 _DAMAGE = (
     *(OSError, EOFError, RuntimeError, ValueError, TypeError, LookupError, AttributeError),
     *(InvalidDicomError, BytesLengthException, struct.error, zlib.error),
@@ -30,23 +37,56 @@ _DAMAGE = (
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _FORMATS = "Give a NIfTI file (.nii or .nii.gz), a DICOM SEG or an RTSTRUCT."
 
+Box = tuple[slice, ...]
+_NOWHERE = (slice(0, 0),) * 3
 
-def read_mask(path: Path, study: Study, *, region: str | None = None) -> Mask:
-    """The voxels of the study whose centres lie in a NIfTI mask, a DICOM SEG or an RTSTRUCT.
 
-    All of the file's regions are joined. If `region` is given, a file with several must have one named so.
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A label, segment or structure: the voxels `inside` a box of the grid. It may have none."""
+
+    number: int
+    name: str
+    box: Box
+    inside: Mask
+
+    @classmethod
+    def of(cls, number: int, name: str, mask: Mask, box: Box = _NOWHERE) -> "Region":
+        """The region of a mask that starts where `box` does, cropped to its voxels."""
+        tight = bounding_box(mask) if mask.any() else _NOWHERE
+        name = "".join(char if char.isprintable() else " " for char in name).strip() or f"Region {number}"
+        return cls(number, name, _within(box, tight), mask[tight].copy())
+
+    def on(self, grid: Grid) -> Mask:
+        mask = np.zeros(grid.shape, bool)
+        mask[self.box] = self.inside
+        return mask
+
+
+def read_regions(path: Path, study: Study, *, named: str | None = None) -> list[Region]:
+    """Each region of a NIfTI mask, a DICOM SEG or an RTSTRUCT, as the study's voxels whose centres lie in it.
+
+    If `named` is given, a file with several regions must have some named so, and only those are read.
     """
     if not path.is_file():
         raise Refusal(f"The mask does not exist, or is a folder. {_FORMATS}")
     try:
-        mask = _read_dicom(path, study, region) if is_dicom(path) else _read_nifti(path, study.grid, region)
+        regions = list(_read_dicom(path, study, named) if is_dicom(path) else _read_nifti(path, study.grid, named))
     except _DAMAGE as error:
         raise Refusal(f"The mask is damaged or of another format. {_FORMATS}") from error
-    if not mask.any():
+    if not any(region.inside.size for region in regions):
         raise Refusal(
             "The mask covers no voxel of the study: it is empty, or lies elsewhere in patient coordinates. "
             "Draw it on this study's PET or CT, and save it with the image's position and orientation."
         )
+    return regions
+
+
+def read_mask(path: Path, study: Study, *, region: str | None = None) -> Mask:
+    """A file's regions joined, or those of them named `region`."""
+    mask = np.zeros(study.grid.shape, bool)
+    for one in read_regions(path, study, named=region):
+        mask[one.box] |= one.inside
     return mask
 
 
@@ -55,12 +95,18 @@ def _check_size(voxels: int) -> None:
         raise Refusal(f"The mask has {voxels:,} voxels, and the limit is {MAX_VOXELS:,}. Crop it.")
 
 
-def _resample(mask: sitk.Image, grid: Grid) -> Mask:
-    reference = to_image(np.zeros(grid.shape, np.uint8), grid)
-    return sitk.GetArrayFromImage(sitk.Resample(mask, reference, interpolator=sitk.sitkNearestNeighbor)).view(bool)
+def _resample(image: sitk.Image, grid: Grid) -> tuple[NDArray[Any], Box]:
+    """The image's nearest values in the box of the grid that it reaches, and that box."""
+    edges = itertools.product(*((-0.5, size - 0.5) for size in image.GetSize()))
+    corners = to_index(np.array([image.TransformContinuousIndexToPhysicalPoint(edge) for edge in edges]), grid)
+    low = np.clip(corners.min(axis=0), 0, np.subtract(grid.shape, 1)).astype(int)
+    high = np.clip(corners.max(axis=0) + 2, low + 1, grid.shape).astype(int)
+    reference = to_image(np.zeros(high - low, np.uint8), replace(grid, origin_mm=tuple(grid.position_mm(low))))
+    values = sitk.GetArrayFromImage(sitk.Resample(image, reference, interpolator=sitk.sitkNearestNeighbor))
+    return values, tuple(map(slice, low.tolist(), high.tolist()))
 
 
-def _read_nifti(path: Path, grid: Grid, region: str | None) -> Mask:
+def _read_nifti(path: Path, grid: Grid, region: str | None) -> Iterator[Region]:
     reader = sitk.ImageFileReader()
     reader.SetImageIO("NiftiImageIO")
     reader.SetFileName(str(path))
@@ -80,30 +126,57 @@ def _read_nifti(path: Path, grid: Grid, region: str | None) -> Mask:
     are_labels = bool((values == values.round()).all())
     if region and are_labels and len(values) > 1:
         raise Refusal(f"The mask holds {len(values)} different values. Save the {region} alone, as 1 on 0.")
-    return _resample(image > (0 if are_labels else float(values[-1]) / 2), grid)
+    if not are_labels:
+        image, values = image > float(values[-1]) / 2, np.ones(1)
+    if len(values) > MAX_REGIONS:
+        raise Refusal(
+            f"The mask holds {len(values):,} different values, and the limit is {MAX_REGIONS} regions. "
+            "Give a label map, not an image."
+        )
+    labels, box = _resample(image, grid)
+    ranks = np.zeros(labels.shape, np.uint16)
+    for rank, label in zip(ranks, labels, strict=True):
+        rank[label > 0] = np.searchsorted(values, label[label > 0]) + 1
+    parts = ndimage.find_objects(ranks, len(values)) if len(values) else []
+    for index, (value, part) in enumerate(zip(map(int, values), parts, strict=True), 1):
+        part = part or _NOWHERE
+        yield Region(value, f"Label {value}", _within(box, part), ranks[part] == index)
 
 
-def _read_dicom(path: Path, study: Study, region: str | None) -> Mask:
+def _within(box: Box, part: Box) -> Box:
+    """A part of a box, in the indices of the whole."""
+    return tuple(slice(at.start + one.start, at.start + one.stop) for at, one in zip(box, part, strict=True))
+
+
+def _read_dicom(path: Path, study: Study, region: str | None) -> Iterator[Region]:
     dataset = pydicom.dcmread(path)
     for element in dataset.elements():
         if isinstance(element, RawDataElement) and len(element.value or b"") < element.length < _UNDEFINED_LENGTH:
             raise EOFError  # pydicom would read the contours up to the cut.
     if dataset.get("Modality") == "SEG":
         _check_frame_of_reference({dataset.FrameOfReferenceUID}, study)
-        return _read_segmentation(dataset, study.grid, region)
+        yield from _read_segmentation(dataset, study.grid, region)
+        return
     if dataset.get("Modality") != "RTSTRUCT":
         raise Refusal(f"The mask is a DICOM object of modality {dataset.get('Modality')}. {_FORMATS}")
     structures = dataset.StructureSetROISequence
-    chosen = _choose({int(item.ROINumber): str(item.ROIName) for item in structures}, region)
+    chosen = _choose({int(item.ROINumber): text(item, "ROIName") for item in structures}, region)
     _check_frame_of_reference(
         {item.ReferencedFrameOfReferenceUID for item in structures if item.ROINumber in chosen}, study
     )
-    mask = np.zeros(study.grid.shape, bool)
-    for item in dataset.ROIContourSequence:
-        closed = [each for each in item.get("ContourSequence", []) if each.ContourGeometricType.startswith("CLOSED")]
-        if item.ReferencedROINumber in chosen and closed:
-            _fill(mask, [to_index(np.array(each.ContourData, float).reshape(-1, 3), study.grid) for each in closed])
-    return mask
+    drawn = dataset.ROIContourSequence
+    for number, name in chosen.items():
+        contours = [
+            to_index(np.array(contour.ContourData, float).reshape(-1, 3), study.grid)
+            for item in drawn
+            if item.ReferencedROINumber == number
+            for contour in item.get("ContourSequence", [])
+            if contour.ContourGeometricType.startswith("CLOSED")
+        ]
+        mask = np.zeros(study.grid.shape, bool)
+        if contours:
+            _fill(mask, contours)
+        yield Region.of(number, name, mask)
 
 
 def _check_frame_of_reference(uids: set[str], study: Study) -> None:
@@ -114,31 +187,31 @@ def _check_frame_of_reference(uids: set[str], study: Study) -> None:
         )
 
 
-def _choose(names: Mapping[int, str], region: str | None) -> list[int]:
+def _choose(names: Mapping[int, str], region: str | None) -> dict[int, str]:
     if region is None or len(names) == 1:
-        return list(names)
-    if chosen := [number for number, name in names.items() if region.casefold() in name.casefold()]:
+        return dict(names)
+    if chosen := {number: name for number, name in names.items() if region.casefold() in name.casefold()}:
         return chosen
     raise Refusal(f'None of the mask\'s {len(names)} regions has "{region}" in its name. Rename it, or save it alone.')
 
 
-def _read_segmentation(dataset: pydicom.Dataset, grid: Grid, region: str | None) -> Mask:
+def _read_segmentation(dataset: pydicom.Dataset, grid: Grid, region: str | None) -> Iterator[Region]:
     from highdicom.seg import Segmentation
 
     _check_size(dataset.Rows * dataset.Columns * int(dataset.NumberOfFrames))
     segmentation = Segmentation.from_dataset(dataset, copy=False)
     names = {
-        number: segmentation.get_segment_description(number).segment_label for number in segmentation.segment_numbers
+        number: text(segmentation.get_segment_description(number), "SegmentLabel")
+        for number in segmentation.segment_numbers
     }
-    mask = np.zeros(grid.shape, bool)
-    for number in _choose(names, region):
+    for number, name in _choose(names, region).items():
         volume = segmentation.get_volume(segment_numbers=[number])
         image = sitk.GetImageFromArray((volume.array[..., 0] >= 0.5).view(np.uint8).T)
         image.SetOrigin(volume.position)
         image.SetSpacing(volume.spacing)
         image.SetDirection(volume.direction.ravel().tolist())
-        mask |= _resample(image, grid)
-    return mask
+        values, box = _resample(image, grid)
+        yield Region.of(number, name, values > 0, box)
 
 
 def _fill(mask: Mask, contours: list[NDArray[np.float64]]) -> None:

@@ -24,7 +24,8 @@ def run(
     """
     with open_job(Path(input), Path(output), settings or Settings(), adapt=adapt, display=display) as job:
         passes = stages.read(job)
-        kinetics = stages.find_input(job, passes)
+        aligned = stages.align(job, passes)
+        kinetics = stages.find_input(job, aligned)
         denoised = stages.denoise(job, kinetics)
         fit = stages.fit(job, denoised)
-        return results.write(job, fit)
+        return results.write(job, stages.measure(job, fit))

@@ -1,104 +1,142 @@
-"""The last stage: the DICOM series and `result.json`."""
+"""The last stage: the DICOM series, the region tables, the report and `result.json`."""
 
 import hashlib
 import json
-import platform
-from datetime import UTC, datetime
-from importlib.metadata import version
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from pgssd import __version__
-from pgssd.dicom.writer import write_frames, write_map
+from pydicom import Dataset
+
+from pgssd import RESEARCH_USE
+from pgssd.dicom.documents import first_image, write_pdf
+from pgssd.dicom.writer import Quantity, Volume, write_frames, write_map
 from pgssd.job import RECORD_NAME, Job
-from pgssd.stages import Fit
+from pgssd.record import describe
+from pgssd.regions.tables import curve, write_csv
+from pgssd.report.document import render
+from pgssd.stages import Fit, Results
 from pgssd.staging import writing_to
 
-RECORD_VERSION = 1
-RESEARCH_USE = "For research use only. Not a certified medical device."
-_LIBRARIES = ("torch", "monai", "numpy", "scipy", "pydicom")
+Written = Iterator[tuple[str, dict[str, Any]]]
+"""Each series' folder, and what the record says of it."""
 
 
-def write(job: Job, fit: Fit) -> dict[str, Any]:
+@dataclass(frozen=True)
+class _Labels:
+    """How the series describe themselves: `state` in their description, and the rest in their derivation."""
+
+    state: str
+    motion: str
+    denoising: str
+    fitting: str
+
+    @classmethod
+    def of(cls, job: Job, fit: Fit) -> "_Labels":
+        denoised, kinetics = fit.denoised, fit.denoised.kinetics
+        weights, corrected = denoised.denoiser.record.get("weights"), kinetics.passes.motion.corrected
+        method = denoised.denoiser.description + (f", weights SHA-256 {weights['sha256']}" if weights else "")
+        undenoised = (
+            "Not denoised." if denoised.check.accepted else "Not denoised: the self-check rejected the network."
+        )
+        return cls(
+            f"denoised with {job.settings.denoiser}" if denoised.changed else "not denoised",
+            f"Motion corrected in passes {', '.join(map(str, corrected))}." if corrected else "",
+            f"Denoiser: {method}." if denoised.changed else undenoised,
+            f"Patlak fit of passes {', '.join(map(str, kinetics.passes.fitted.pass_numbers))} after t* = "
+            f"{job.settings.t_star:g} min. Input function: {kinetics.input.description}.",
+        )
+
+    def description(self, title: str) -> str:
+        return f"{title}, {self.state} (research use)"
+
+    def derivation(self, *steps: str) -> str:
+        return " ".join(filter(None, (RESEARCH_USE, self.motion, *steps)))
+
+
+def write(job: Job, results: Results) -> dict[str, Any]:
     """Write every result, and return the record."""
     with writing_to(job.output):
-        record = _record(job, fit, _write_series(job, fit))
+        labels, record = _Labels.of(job, results.fit), describe(job, results)
+        series = dict(_write_images(job, results.fit, labels))
+        image = first_image(job.staging / "ki")
+        if results.regions:
+            series.update(_write_regions(job, results, labels, image, record["regions"]))
+        series.update(_write_report(job, results, labels, image, record))
+        record |= {"series": series, "files": sorted(path.name for path in job.staging.iterdir() if path.is_file())}
         (job.staging / RECORD_NAME).write_text(json.dumps(record, indent=2) + "\n")
     return record
 
 
-def _write_series(job: Job, fit: Fit) -> dict[str, dict[str, Any]]:
-    denoised, kinetics = fit.denoised, fit.denoised.kinetics
-    fitted = kinetics.passes.fitted
-    state = f"denoised with {job.settings.denoiser}" if denoised.changed else "not denoised"
-    weights = denoised.denoiser.record.get("weights")
-    method = denoised.denoiser.description + (f", weights SHA-256 {weights['sha256']}" if weights else "")
-    denoising = f"Denoiser: {method}." if denoised.changed else "Not denoised."
-    fitting = (
-        f"Patlak fit of passes {', '.join(map(str, fitted.pass_numbers))} after t* = {job.settings.t_star:g} min. "
-        f"Input function: {kinetics.input.description}."
-    )
-    conventional = "Patlak Ki, conventional" + ("" if denoised.changed else f", {state}")
+def _write_images(job: Job, fit: Fit, labels: _Labels) -> Written:
+    description = labels.description("Frames")
+    with job.step("Writing denoised") as progress:
+        folder, derivation = job.staging / "denoised", labels.derivation(labels.denoising)
+        uids = write_frames(
+            fit.denoised.study, folder, description=description, derivation=derivation, progress=progress
+        )
+    yield "denoised", {"description": description, "series_uids": uids}
 
-    series = {}
-    for name, title, derivation, volume in (
-        ("denoised", f"Frames, {state}", denoising, None),
-        ("ki", f"Patlak Ki, {state}", f"{denoising} {fitting}", fit.maps.ki_per_min),
-        ("intercept", f"Patlak intercept, {state}", f"{denoising} {fitting}", fit.maps.intercept),
-        ("ki_conventional", conventional, fitting, fit.conventional.ki_per_min),
-    ):
-        folder, description, derivation = job.staging / name, f"{title} (research use)", f"{RESEARCH_USE} {derivation}"
+    for name, quantity, volume, description, derivation in _maps(job, fit, labels):
         with job.step(f"Writing {name}") as progress:
-            if volume is None:
-                uids = write_frames(
-                    denoised.study, folder, description=description, derivation=derivation, progress=progress
-                )
-            else:
-                uids = write_map(
-                    fitted,
-                    volume,
-                    folder,
-                    quantity="intercept" if name == "intercept" else "ki",
-                    description=description,
-                    derivation=derivation,
-                    progress=progress,
-                )
-        series[name] = {"description": description, "series_uids": list(uids)}
-        if volume is not None:
-            series[name]["values_sha256"] = hashlib.sha256(volume.data).hexdigest()
-    return series
+            uids = write_map(
+                fit.denoised.kinetics.passes.fitted,
+                volume,
+                job.staging / name,
+                quantity=quantity,
+                description=description,
+                derivation=derivation,
+                progress=progress,
+            )
+            digest = hashlib.sha256()
+            for index in range(volume.shape[0]):
+                digest.update(volume[index].data)
+        yield name, {"description": description, "series_uids": uids, "values_sha256": digest.hexdigest()}
 
 
-def _record(job: Job, fit: Fit, series: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    denoised, kinetics = fit.denoised, fit.denoised.kinetics
-    study, fitted = kinetics.passes.study, kinetics.passes.fitted
-    assert study.source, "A study that was read has a source."
-    return {
-        "format_version": RECORD_VERSION,
-        "intended_use": RESEARCH_USE,
-        "created": datetime.now(UTC).isoformat(timespec="seconds"),
-        "warnings": job.warnings,
-        "settings": job.settings.model_dump(mode="json"),
-        "input": {
-            "study_uid": study.source.study_uid,
-            "series_uids": list(study.source.series_uids),
-            "passes": len(study.pass_numbers),
-            "shape": list(study.grid.shape),
-            "spacing_mm": list(study.grid.spacing_mm),
-            "notes": list(study.source.notes),
-        },
-        "fit": {
-            "passes": list(fitted.pass_numbers),
-            "start_min": float(fitted.start_min.min()),
-            "end_min": float((fitted.start_min + fitted.duration_min).max()),
-        },
-        "input_function": {"description": kinetics.input.description, **kinetics.input.record},
-        "denoised": denoised.changed,
-        "denoiser": denoised.denoiser.record,
-        "series": series,
-        "versions": {
-            "pgssd": __version__,
-            "python": platform.python_version(),
-            **{name: version(name) for name in _LIBRARIES},
-        },
-        "seconds": job.seconds,
-    }
+def _maps(job: Job, fit: Fit, labels: _Labels) -> Iterator[tuple[str, Quantity, Volume, str, str]]:
+    """Each map's folder, quantity, values, description and derivation."""
+    settings, uncertainty, titled = job.settings, fit.uncertainty, labels.description
+    denoised, undenoised = labels.derivation(labels.denoising, labels.fitting), labels.derivation(labels.fitting)
+    conventional, fit_error = (
+        f"{title} (research use)" if fit.denoised.changed else titled(title)
+        for title in ("Patlak Ki, conventional", "Patlak fit error")
+    )
+    yield "ki", "ki", fit.maps.ki_per_min, titled("Patlak Ki"), denoised
+    yield "intercept", "intercept", fit.maps.intercept, titled("Patlak intercept"), denoised
+    yield "ki_conventional", "ki", fit.conventional.ki_per_min, conventional, undenoised
+    yield "ki_sd", "ki", uncertainty.ki_sd_per_min, titled("Standard error of Ki"), denoised
+    yield "fit_error", "ratio", uncertainty.fit_error, fit_error, f"{undenoised} Residuals over the noise."
+    if settings.mrglu_per_ki:
+        title = titled(f"MRGlu, LC {settings.lumped_constant:g}")
+        stated = f"{denoised} Glucose {settings.glucose:g} mmol/l, lumped constant {settings.lumped_constant:g}."
+        yield "mrglu", "metabolic rate", fit.maps.ki_per_min * settings.mrglu_per_ki, title, stated
+
+
+def _write_regions(job: Job, results: Results, labels: _Labels, image: Dataset, rows: list[dict[str, Any]]) -> Written:
+    from pgssd.regions.structured_report import write_measurements  # highdicom is slow to load
+
+    denoised, description = results.fit.denoised, labels.description("Region measurements")
+    with job.step("Writing the regions"):
+        write_csv(job.staging / "regions.csv", rows)
+        curves = [row for measured in results.regions for row in curve(measured, denoised.study.pass_numbers)]
+        write_csv(job.staging / "region_curves.csv", curves)
+        uids = write_measurements(
+            results.regions,
+            image,
+            job.staging / "regions_sr",
+            job.settings,
+            denoised=denoised.changed,
+            description=description,
+            derivation=f"{image.DerivationDescription} Verdict: {job.verdict}.",
+        )
+    yield "regions_sr", {"description": description, "series_uids": uids}
+
+
+def _write_report(job: Job, results: Results, labels: _Labels, image: Dataset, record: dict[str, Any]) -> Written:
+    description = labels.description(f"Patlak report: {job.verdict.upper()}")
+    with job.step("Writing the report"):
+        pdf = render(job.settings, results, record, image)
+        (job.staging / "report.pdf").write_bytes(pdf)
+        uids = write_pdf(pdf, image, job.staging / "report_dicom", description=description)
+    yield "report_dicom", {"description": description, "series_uids": uids}

@@ -38,6 +38,21 @@ class Settings(InputOptions, ReadOptions):
         default=0, ge=0, description="Fine-tune the network on the study itself for this many steps first."
     )
     device: str = Field(default="auto", description="Where to denoise: auto, cpu, cuda or cuda:N.")
+    motion_correction: bool = Field(default=True, description="Correct the passes that moved. Off, it only measures.")
+    voi: Path | None = Field(default=None, description="Regions to measure: a NIfTI label map, DICOM SEG or RTSTRUCT.")
+    glucose: float | None = Field(
+        default=None, description="Plasma glucose in mmol/l, which adds the metabolic rate of glucose."
+    )
+    lumped_constant: float = Field(
+        default=1.0, ge=0.1, le=3, description="The metabolic rate is Ki x glucose over this. The results state it."
+    )
+
+    @field_validator("glucose")
+    @classmethod
+    def _require_mmol_l(cls, value: float | None) -> float | None:
+        if value is not None and not 1 <= value <= 30:
+            raise ValueError("plasma glucose lies between 1 and 30 mmol/l. Divide a value in mg/dl by 18")
+        return value
 
     @field_validator("passes", mode="before")
     @classmethod
@@ -56,6 +71,11 @@ class Settings(InputOptions, ReadOptions):
         if self.adapt and self.denoiser not in NETWORKS:
             raise ValueError(f"--adapt needs a network, and --denoiser is {self.denoiser}. Leave out one of the two")
         return self
+
+    @property
+    def mrglu_per_ki(self) -> float | None:
+        """Glucose over the lumped constant, which turns Ki into the metabolic rate in umol/min/ml."""
+        return self.glucose and self.glucose / self.lumped_constant
 
 
 def flag(name: str) -> str:

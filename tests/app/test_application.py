@@ -14,7 +14,7 @@ import analytic_study as truth
 import numpy as np
 import pytest
 
-RESULTS = ["denoised", "intercept", "ki", "ki_conventional", "result.json"]
+RESULTS = sorted([*truth.SERIES, "report.pdf", "result.json"])
 
 
 def checked_record(output):

@@ -6,14 +6,13 @@ from concurrent.futures import CancelledError
 
 import analytic_study as truth
 import numpy as np
+import pydicom
 import pytest
 
 from pgssd import pipeline, stages
 from pgssd.errors import Refusal
 from pgssd.job import open_job
 from pgssd.settings import Settings
-
-SERIES = ("denoised", "ki", "intercept", "ki_conventional")
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +24,7 @@ def outputs(analytic_folder, tmp_path_factory):
 
 
 def descriptions(output):
-    return {name: truth.read_series(output / name)[0].SeriesDescription for name in SERIES}
+    return {name: truth.read_header(output / name).SeriesDescription for name in truth.SERIES}
 
 
 @pytest.mark.parametrize("region", [truth.LESION, truth.FAINT_LESION, truth.LIVER], ids=["lesion", "faint", "liver"])
@@ -68,11 +67,19 @@ def test_the_record_ties_the_results_to_their_input(outputs, analytic_folder):
     assert record["input"]["study_uid"] == source[0].StudyInstanceUID
     assert set(record["input"]["series_uids"]) == {image.SeriesInstanceUID for image in source}
     assert record["fit"] == {"passes": [3, 4, 5, 6, 7, 8], "start_min": pytest.approx(20), "end_min": pytest.approx(85)}
-    for name in SERIES:
-        written = {image.SeriesInstanceUID for image in truth.read_series(outputs / "gaussian" / name)}
+    for name in truth.SERIES:
+        written = {image.SeriesInstanceUID for image in map(pydicom.dcmread, (outputs / "gaussian" / name).iterdir())}
         assert set(record["series"][name]["series_uids"]) == written
     assert hashlib.sha256((analytic_folder / "blood.csv").read_bytes()).hexdigest() in text
     assert not any(value in text for value in truth.PATIENT.values())
+
+
+def test_the_recorded_settings_give_the_same_numbers_again(outputs, analytic_folder, tmp_path):
+    first = json.loads((outputs / "gaussian" / "result.json").read_text())
+    again = pipeline.run(analytic_folder, tmp_path, Settings(**first["settings"]))
+    assert again["input"] == first["input"]
+    for name in ("ki", "intercept", "ki_conventional", "ki_sd", "fit_error"):
+        assert again["series"][name]["values_sha256"] == first["series"][name]["values_sha256"]
 
 
 def test_chosen_passes_before_t_star_are_left_out_with_a_warning(analytic_folder, tmp_path):

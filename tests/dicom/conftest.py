@@ -1,5 +1,3 @@
-import shutil
-import subprocess
 import tarfile
 from pathlib import Path
 
@@ -23,16 +21,3 @@ def unpack(tmp_path_factory):
         return root / name
 
     return unpack
-
-
-@pytest.fixture(scope="session")
-def tool():
-    """Runs another party's program, and gives all that it printed."""
-
-    def run(program, *arguments, check=True):
-        if not shutil.which(program):
-            pytest.skip(f"{program} is not installed")
-        done = subprocess.run([program, *map(str, arguments)], capture_output=True, check=check)
-        return (done.stdout + done.stderr).decode(errors="replace")
-
-    return run

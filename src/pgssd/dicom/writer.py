@@ -4,11 +4,11 @@ import zlib
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import groupby
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 from pydicom import Dataset
@@ -31,16 +31,19 @@ from pgssd.dicom.source import Source
 from pgssd.dicom.stacks import Slice
 from pgssd.dicom.times import agree, date_and_time, to_seconds
 from pgssd.dicom.units import weight_kg
-from pgssd.frames import Array, ArrayFrames
+from pgssd.frames import ALL, Array, Frames
 from pgssd.progress import Progress, silent
 from pgssd.study import Study
 
-_COPIED = (
-    *("SpecificCharacterSet", "TimezoneOffsetFromUTC", "PatientName", "PatientID", "IssuerOfPatientID"),
+PATIENT_AND_STUDY = (
+    *("TimezoneOffsetFromUTC", "PatientName", "PatientID", "IssuerOfPatientID"),
     *("PatientBirthDate", "PatientSex", "PatientAge", "PatientIdentityRemoved"),
     *("DeidentificationMethod", "DeidentificationMethodCodeSequence", "LongitudinalTemporalInformationModified"),
     *("StudyDate", "StudyTime", "StudyID", "StudyDescription", "AccessionNumber"),
-    *("ReferringPhysicianName", "InstitutionName", "Manufacturer", "ManufacturerModelName"),
+    *("ReferringPhysicianName", "InstitutionName"),
+)
+_COPIED = (
+    *("SpecificCharacterSet", *PATIENT_AND_STUDY, "Manufacturer", "ManufacturerModelName"),
     *("PositionReferenceIndicator", "CollimatorType", "ReconstructionMethod", "ConvolutionKernel"),
     *("PatientOrientationCodeSequence", "PatientGantryRelationshipCodeSequence"),
 )
@@ -56,8 +59,30 @@ _POSTURES = {
     "DR": ("102535000", "SCT", "right lateral decubitus"),
     "DL": ("102536004", "SCT", "left lateral decubitus"),
 }
-_MAP_UNITS = {"ki": "MLMINML", "intercept": "MLML"}
+Quantity = Literal["ki", "intercept", "metabolic rate", "ratio"]
+_MAP_UNITS = {"ki": "MLMINML", "intercept": "MLML", "metabolic rate": "UMOLMINML", "ratio": "NONE"}
 _FIRST_FRAMES_NUMBER, _FIRST_MAP_NUMBER = 8001, 9000
+
+
+class Volume(Protocol):
+    """A map with axes (slice, row, column), of which only a slice at a time is asked for."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, index: int, /) -> Array: ...
+
+
+@dataclass(frozen=True, eq=False)
+class _MapFrames(Frames):
+    volume: Volume
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (1, *self.volume.shape)
+
+    def image(self, pass_index: int, slice_index: int, rows: slice = ALL, columns: slice = ALL) -> Array:
+        return self.volume[slice_index][rows, columns]
 
 
 def write_frames(
@@ -96,15 +121,15 @@ def write_frames(
 
 def write_map(
     study: Study,
-    volume: Array,
+    volume: Volume,
     folder: Path,
     *,
-    quantity: Literal["ki", "intercept"],
+    quantity: Quantity,
     description: str,
     derivation: str,
     progress: Progress = silent,
 ) -> list[str]:
-    """Write a map fitted to the study's passes, in ml/min/ml or ml/ml, and return its SeriesInstanceUID in a list.
+    """Write a map fitted to the study's passes, and return its SeriesInstanceUID in a list.
 
     Each slice's time is its fit window. All slices share one slope, since converters take tiny slopes for equal.
     """
@@ -112,16 +137,16 @@ def write_map(
         raise ValueError(f"The map must have the study's shape {study.grid.shape}, and has {volume.shape}.")
     source = _source(study)
     rows = [source.slices[pass_number] for pass_number in study.pass_numbers]
-    header = _header(source, study.pass_numbers[0], description[:64], derivation, _window_top(volume))
+    indices = range(volume.shape[0])
+    window_top = _window_top(np.stack([volume[index] for index in indices[:: len(indices) // 64 + 1]]))
+    header = _header(source, study.pass_numbers[0], description[:64], derivation, window_top)
     header.SeriesNumber = _FIRST_MAP_NUMBER + zlib.crc32(f"{quantity} {description}".encode()) % 1000
     header.Units, header.DecayCorrection = _MAP_UNITS[quantity], "ADMIN"
     start_min = study.start_min.min(axis=0, keepdims=True)
     duration_min = (study.start_min + study.duration_min).max(axis=0) - start_min
-    step = max(float(volume.max()), -float(volume.min())) / MAX_STORED
+    step = max(float(np.abs(volume[index]).max()) for index in indices) / MAX_STORED
     return write_series(
-        replace(
-            study, frames=ArrayFrames(volume[None]), start_min=start_min, duration_min=duration_min, pass_numbers=(1,)
-        ),
+        replace(study, frames=_MapFrames(volume), start_min=start_min, duration_min=duration_min, pass_numbers=(1,)),
         folder,
         [Series(header, [0], min(one.start_s for one in rows[0]), dynamic=False)],
         injection_s=to_seconds(source.injection),

@@ -1,0 +1,1 @@
+"""Measurements in the regions that a user has drawn, and their tables."""

@@ -1,0 +1,61 @@
+"""The regions as rows, and as CSV."""
+
+import csv
+import io
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from pgssd import RESEARCH_USE
+from pgssd.regions.measurement import Measured
+from pgssd.settings import Settings
+
+Row = dict[str, Any]
+
+
+def summary(measured: Measured, settings: Settings, *, denoised: bool) -> Row:
+    """One region's numbers, each conventional one beside that of the written series."""
+    row: Row = {"region": measured.region.name, "number": measured.region.number, "volume_ml": measured.volume_ml}
+    conventional, written = asdict(measured.conventional), asdict(measured.denoised)
+    for name in written:
+        if name != "activity_bq_ml":
+            row |= {name: written[name], f"conventional_{name}": conventional[name]}
+    row["glucose_mmol_l"], row["lumped_constant"] = settings.glucose, settings.glucose and settings.lumped_constant
+    row |= {f"centre_{axis}_mm": float(mm) for axis, mm in zip("xyz", measured.centre_mm, strict=True)}
+    return row | {"denoised": denoised}
+
+
+def curve(measured: Measured, pass_numbers: Sequence[int]) -> list[Row]:
+    """One region in each fitted pass, with what a Patlak plot needs."""
+    columns = {
+        "time_min": measured.time_min,
+        "activity_bq_ml": measured.denoised.activity_bq_ml,
+        "conventional_activity_bq_ml": measured.conventional.activity_bq_ml,
+        "plasma_bq_ml": measured.plasma_bq_ml,
+        "plasma_integral_bq_min_ml": measured.integral_bq_min_ml,
+    }
+    return [
+        {"region": measured.region.name, "number": measured.region.number, "pass": number}
+        | {name: float(values[index]) for name, values in columns.items()}
+        for index, number in enumerate(pass_numbers)
+    ]
+
+
+def write_csv(path: Path, rows: Sequence[Row]) -> None:
+    """Write rows with the same keys. A byte-order mark tells spreadsheets of UTF-8 where it matters."""
+    content = io.StringIO()
+    writer = csv.writer(content, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow([*rows[0], "intended_use"])
+    writer.writerows([*map(_cell, row.values()), RESEARCH_USE] for row in rows)
+    text = content.getvalue()
+    path.write_bytes(text.encode("utf-8" if text.isascii() else "utf-8-sig"))
+
+
+def _cell(value: object) -> object:
+    """Text that a spreadsheet could take for a formula, a number or a date gets an apostrophe."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, str):
+        return value if value[0].isalpha() else f"'{value}"
+    return float(f"{value:.6g}") if isinstance(value, float) else value

@@ -1,0 +1,53 @@
+"""The report's pages, in order, with their headers."""
+
+import io
+from typing import Any
+
+import matplotlib
+from matplotlib.backends.backend_pdf import PdfPages
+from pydicom import Dataset
+
+from pgssd import RESEARCH_USE, __version__
+from pgssd.dicom.elements import text
+from pgssd.report.details import detail_pages
+from pgssd.report.first_page import first_page
+from pgssd.report.page import GREY, HEIGHT, LEFT, RIGHT, STYLE, Page, shorten
+from pgssd.report.region_pages import plot_page, table_pages
+from pgssd.settings import Settings
+from pgssd.stages import Results
+
+_TITLE = "Dynamic FDG PET: Patlak analysis"
+
+
+def render(settings: Settings, results: Results, record: dict[str, Any], image: Dataset) -> bytes:
+    """The report as PDF. `image` is the header of any image of the results, which names the patient."""
+    denoised, pdf = results.fit.denoised, io.BytesIO()
+    with matplotlib.rc_context():
+        matplotlib.rcdefaults()  # A user's own style must not change the report.
+        matplotlib.rcParams.update(STYLE)
+        pages = [first_page(results.fit, record)]
+        if results.regions:
+            pages.append(plot_page(results.regions, denoised=denoised.changed))
+            pages += table_pages(results.regions, settings, denoised.study.pass_numbers[-1], denoised=denoised.changed)
+        pages += detail_pages(results, record)
+        with PdfPages(pdf, metadata={"Title": _TITLE, "Subject": RESEARCH_USE, "Creator": "pgssd"}) as file:
+            for number, page in enumerate(pages, 1):
+                _frame(page, image, record["created"], f"Page {number} of {len(pages)}")
+                file.savefig(page.figure)
+    return pdf.getvalue()
+
+
+def _frame(page: Page, image: Dataset, created: str, place: str) -> None:
+    name, date = " ".join(text(image, "PatientName").replace("^", " ").split()), text(image, "StudyDate")
+    facts = (
+        ("Patient", name, 58),
+        ("ID", text(image, "PatientID"), 52),
+        ("Study", date and f"{date[:4]}-{date[4:6]}-{date[6:8]}", 24),
+        ("Accession", text(image, "AccessionNumber"), 42),
+    )
+    page.text(LEFT, 14, _TITLE, size=12, weight="bold")
+    page.text(RIGHT, 14, RESEARCH_USE, ha="right", weight="bold")
+    page.text(LEFT, 19.5, "    ".join(shorten(f"{label}: {value}", width) for label, value, width in facts if value))
+    page.fill(LEFT, 21.5, RIGHT - LEFT, 0.2, GREY)
+    page.text(LEFT, HEIGHT - 7, f"pgssd {__version__}, {created[:16].replace('T', ' ')} UTC", color=GREY)
+    page.text(RIGHT, HEIGHT - 7, place, ha="right", color=GREY)

@@ -1,0 +1,88 @@
+"""The page that stands alone: the verdict, the maps, and the evidence for them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pgssd.body import bounding_box
+from pgssd.frames import SelectedFrames
+from pgssd.report.check_panels import draw_motion, draw_self_check, spans
+from pgssd.report.input_panels import draw_aorta, draw_input
+from pgssd.report.page import BOTTOM, LEFT, LINE, PALE, RIGHT, TOP, Page, wrap
+from pgssd.report.views import Projection, draw_projections, project
+from pgssd.stages import Fit
+from pgssd.study import TYPICAL_SUV_PER_BQ_ML
+
+MAX_REASON_LINES = 14
+_SUV_TOP, _KI_TOP_PER_MIN = 8.0, 0.03
+_VERDICT_COLOURS = {"pass": "#1b7837", "warn": "#b86e00", "fail": "#b2182b"}
+_MIDDLE, _INPUT_Y, _CHECKS_Y = 108.0, BOTTOM - 96, BOTTOM - 41
+
+
+def first_page(fit: Fit, record: dict[str, Any]) -> Page:
+    page, kinetics = Page(), fit.denoised.kinetics
+    fitted, (start_min, end_min) = kinetics.passes.fitted, kinetics.passes.window_min
+    y = _draw_verdict(page, record["verdict"], [*record["failures"], *record["warnings"]]) + 4.5
+    denoiser = fit.denoised.denoiser.description if fit.denoised.changed else "none, every series is not denoised"
+    page.text(
+        LEFT,
+        y,
+        f"Fitted: passes {spans(fitted.pass_numbers)} of {record['input']['passes']}, {start_min:.0f}-{end_min:.0f} "
+        f"min. Denoiser: {denoiser}. Maximum projections:",
+    )
+    draw_projections(page, y + 6, _INPUT_Y - y - 13, fitted.grid, _projections(fit))
+
+    page.heading(LEFT, _INPUT_Y, "Input function")
+    source = kinetics.input.description
+    source = f"From {source}." if kinetics.input.samples else f"No blood, so the curve's shape is assumed: {source}."
+    page.lines(LEFT, _INPUT_Y + 4.5, wrap(source, 92))
+    draw_input(page.axes(LEFT + 11, _INPUT_Y + 11, 74, 31), kinetics.input, start_min, end_min)
+    page.heading(_MIDDLE, _INPUT_Y, "Aorta")
+    page.lines(_MIDDLE, _INPUT_Y + 4.5, wrap(_aorta_finding(record["input_function"]), 90))
+    if kinetics.input.aorta:
+        draw_aorta(page, _MIDDLE, _INPUT_Y + 16.5, RIGHT - _MIDDLE, kinetics.input.aorta, fitted)
+    draw_motion(page, LEFT, _CHECKS_Y, record["motion"])
+    draw_self_check(page, _MIDDLE, _CHECKS_Y, fit.denoised.check)
+    return page
+
+
+def reason_lines(reasons: Sequence[str]) -> list[str]:
+    return [f"{'   ' if index else '• '}{line}" for reason in reasons for index, line in enumerate(wrap(reason, 156))]
+
+
+def _draw_verdict(page: Page, verdict: str, reasons: Sequence[str]) -> float:
+    lines = reason_lines(reasons) or ["No check found anything wrong. Look at the aorta and the input curve below."]
+    if len(lines) > MAX_REASON_LINES:
+        lines[MAX_REASON_LINES - 1 :] = ["… The record at the end of this report has all the reasons."]
+    height = max(len(lines) * LINE + 3, 10)
+    page.fill(LEFT, TOP, 24, height, _VERDICT_COLOURS[verdict])
+    page.fill(LEFT + 24, TOP, RIGHT - LEFT - 24, height, PALE)
+    page.text(LEFT + 12, TOP + height / 2 + 1.8, verdict.upper(), ha="center", size=14, weight="bold", color="white")
+    page.lines(LEFT + 26, TOP + (height - len(lines) * LINE) / 2 + 2.6, lines)
+    return TOP + height
+
+
+def _projections(fit: Fit) -> list[Projection]:
+    fitted = fit.denoised.kinetics.passes.fitted
+    box, grid, suv = bounding_box(fitted.survey.body, margin=4), fitted.grid, fitted.suv_per_bq_ml
+    last = project(SelectedFrames(fitted.frames, [len(fitted.pass_numbers) - 1]).block(*box)[0], grid)
+    when = f"pass {fitted.pass_numbers[-1]} at {fitted.middle_min[-1].mean():.0f} min"
+    titles = ("Conventional Ki", "Denoised Ki" if fit.denoised.changed else "Ki, not denoised")
+    return [
+        Projection(f"SUV, {when}", last * suv, _SUV_TOP, "SUV (g/ml), not denoised")
+        if suv
+        else Projection(f"Activity, {when}", last / 1e3, _SUV_TOP / TYPICAL_SUV_PER_BQ_ML / 1e3, "kBq/ml (no SUV)"),
+        *(
+            Projection(title, project(maps.ki_per_min[box], grid), _KI_TOP_PER_MIN, "Ki (ml/min/ml)")
+            for title, maps in zip(titles, (fit.conventional, fit.maps), strict=True)
+        ),
+    ]
+
+
+def _aorta_finding(record: dict[str, Any]) -> str:
+    if not (aorta := record["aorta"]):
+        return "Not found, so the blood was not compared with the images."
+    origin = "from the mask" if aorta["from"] == "mask" else "found by search"
+    level = record.get("check", {}).get("level")
+    use = f"Blood over aorta: {level:.2f}." if level else "It sets the scale of every Ki."
+    size = f"{aorta['voxels']} voxels over {aorta['length_mm']:.0f} mm"
+    return f"{size}, {origin}. Their outline must lie in the vessel. {use}"
