@@ -66,7 +66,7 @@ def run_on_phantom(folder, start_min, pass_min, count, noise=0.0, **settings):
     activity *= 1 + noise * np.random.default_rng(0).standard_normal(activity.shape)
     starts = np.tile(start_min + pass_min * np.arange(count)[:, None], 16)
     timing = (starts, np.full(starts.shape, pass_min), tuple(range(1, count + 1)))
-    export_study(Study(ArrayFrames(activity), Grid(activity.shape[1:], (4.0, 4.0, 4.0)), *timing), folder / "study")
+    export_study(Study(ArrayFrames(activity), Grid(activity.shape[1:], (6.0, 6.0, 6.0)), *timing), folder / "study")
     rows = "".join(f"{n / 4},{25 * np.exp(-0.015 * n / 4)}\n" for n in range(481))
     (folder / "study" / "blood.csv").write_text("time (min),plasma (kBq/mL)\n" + rows)
     return pipeline.run(folder / "study", folder / "out", Settings(denoiser="none", **settings))
@@ -83,7 +83,7 @@ def test_a_phantom_has_the_ki_that_the_commissioning_guide_predicts(tmp_path):
 def test_the_standard_errors_match_the_scatter_of_independent_voxels(tmp_path):
     background = np.zeros((16, 24, 24), np.uint8)
     background[[1, 2, 3, 12, 13, 14], 6:18, 6:18] = 1
-    voi = nifti(tmp_path, background, Grid(background.shape, (4.0, 4.0, 4.0)))
+    voi = nifti(tmp_path, background, Grid(background.shape, (6.0, 6.0, 6.0)))
     (region,) = run_on_phantom(tmp_path, 20.0, 7.0, 10, noise=0.1, voi=voi)["regions"]
     ki, sd, misfit = (
         truth.read_values(tmp_path / "out" / name)[background > 0] for name in ("ki", "ki_sd", "fit_error")
