@@ -72,12 +72,12 @@ class SelfCheck:
 
 def withheld_slices(fitted: Study) -> tuple[slice, ...]:
     """The slabs that adaptation must not see: a third of the body's length at most, in up to three places."""
-    extent = bounding_box(fitted.survey.body)[0]
-    length = extent.stop - extent.start
+    areas = np.array([np.count_nonzero(image) for image in fitted.survey.body])
+    length = int(np.count_nonzero(areas))
     count = min(max(length // (3 * _WITHHELD_DEPTH), 1), 3)
     depth = min(max(length // 3, 1), _WITHHELD_DEPTH)
-    firsts = (extent.start + (index + 1) * length // (count + 1) - depth // 2 for index in range(count))
-    return tuple(slice(first, first + depth) for first in firsts)
+    centres = np.searchsorted(areas.cumsum(), np.arange(1, count + 1) / (count + 1) * areas.sum())
+    return tuple(_window(centre, slice(0, len(areas)), depth) for centre in centres.tolist())
 
 
 @torch.inference_mode()
@@ -152,7 +152,7 @@ def _patches(fitted: Study, patlak: Patlak, slabs: Sequence[slice], rng: Generat
         index, slab = slices[np.searchsorted(voxels, fraction * voxels[-1])]
         centre = (index, *rng.choice(np.argwhere(body[index]), 3).mean(axis=0).astype(int).tolist())
         limits = (slab, *bounding_box(body[index], margin=4))
-        box = tuple(_window(at, limit) for at, limit in zip(centre, limits, strict=True))
+        box = tuple(_window(at, limit, _SIDE) for at, limit in zip(centre, limits, strict=True))
         if body[box].any():
             frames = torch.from_numpy(fitted.frames.block(*box)) * suv_per_bq_ml
             operator = patlak.select(slices=box[0]).scaled(suv_per_bq_ml)
@@ -160,9 +160,9 @@ def _patches(fitted: Study, patlak: Patlak, slabs: Sequence[slice], rng: Generat
         fraction = (fraction + 0.618034) % 1
 
 
-def _window(centre: int, limit: slice) -> slice:
-    first = max(min(centre - _SIDE // 2, limit.stop - _SIDE), limit.start)
-    return slice(first, min(first + _SIDE, limit.stop))
+def _window(centre: int, limit: slice, size: int) -> slice:
+    first = max(min(centre - size // 2, limit.stop - size), limit.start)
+    return slice(first, min(first + size, limit.stop))
 
 
 def _denoised(denoiser: NetworkDenoiser, patch: Patch) -> Tensor:

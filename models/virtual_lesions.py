@@ -9,6 +9,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from pgssd.models.added_noise import added_noise, noise_grain, rounded
+from pgssd.models.noise import MEDIUM
 from pgssd.models.patch import Patch
 from pgssd.smoothing import FWHM_PER_SIGMA, blur
 
@@ -18,7 +19,7 @@ VOLUMES_ML = {"< 1 ml": (0.2, 1.0), "1-10 ml": (1.0, 10.0), "> 10 ml": (10.0, 30
 _PER_PATCH = {"> 10 ml": 2, "1-10 ml": 6, "< 1 ml": 12}
 _KI_PER_MIN = (0.008, 0.05)
 _INTERCEPT = (0.1, 0.6)
-_RESOLUTION_MM = 3.5
+_RESOLUTION_MM = 4.5
 _GAP_MM = 10.0
 _TRIES = 20
 
@@ -32,12 +33,15 @@ class VirtualLesions:
 
     @classmethod
     def insert(cls, patch: Patch, body: Tensor, rng: Generator) -> "VirtualLesions":
-        """As many as fit apart from each other, in tissue of any but the highest uptake."""
+        """As many as fit apart from each other, in tissue of any but the highest uptake.
+
+        A lesion takes the place of its host's uptake, so one in the liver may be hard to see in the mean frame.
+        """
         noise, spacing_mm = patch.noise(), np.array(patch.spacing_mm)
         activity, grain = noise.activity[0, 0], noise_grain(noise)
-        hosts = body & (activity <= 5 * activity[body].median())
+        hosts = body & (activity <= 8 * activity[body].median())
         places_mm = hosts.nonzero().numpy() * spacing_mm
-        odds = activity[hosts].sqrt().double().numpy()
+        odds = activity[hosts].double().numpy()
         axes_mm = [axis * step for axis, step in zip(np.indices(body.shape, sparse=True), spacing_mm, strict=True)]
         parameters, regions = torch.zeros(2, *body.shape), []
         taken: list[tuple[np.ndarray, float]] = []
@@ -59,9 +63,12 @@ class VirtualLesions:
                 parameters[1, region] = rng.uniform(*_INTERCEPT)
                 regions.append((name, region))
         sigma = rounded(np.hypot(grain, _RESOLUTION_MM / FWHM_PER_SIGMA / spacing_mm))
-        signal = patch.patlak.predict(blur(parameters, sigma)).clamp(min=0)
-        own_noise = added_noise(signal, (noise.variance / noise.activity)[0], grain, patch.patlak, rng)
-        return cls(replace(patch, frames=patch.frames + signal + own_noise), regions)
+        replaced = blur(patch.patlak.fit(patch.frames), MEDIUM) * (parameters[0] > 0)
+        signal = patch.patlak.predict(blur(parameters - replaced, sigma))
+        per_suv = noise.variance[0] / activity
+        own_noise = added_noise(signal.clamp(min=0), per_suv, grain, patch.patlak, rng)
+        frames = (patch.frames + signal + own_noise).clamp(min=patch.frames.clamp(max=0))
+        return cls(replace(patch, frames=frames), regions)
 
 
 def _lobes(axes_mm: list[np.ndarray], centres_mm: np.ndarray, voxels: int) -> Tensor:

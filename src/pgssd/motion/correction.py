@@ -10,7 +10,7 @@ from pgssd.motion.resampling import MovedFrames, resample
 from pgssd.progress import Progress, silent
 from pgssd.study import Study
 
-_LEAST_EXTENT_MM = 40.0
+_LEAST_EXTENT_MM = 70.0
 
 
 @dataclass(frozen=True, eq=False)

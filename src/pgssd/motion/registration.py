@@ -20,8 +20,11 @@ _CELLS_PER_SAMPLE = 12
 """Smoothed cells share their noise, so about this many make one independent sample."""
 
 _SHORTEST_HALF_WAVE_MM = 110.0
-_PRIOR_SD_MM = 20.0
-_PRIOR_HALF_WAVE_MM = 600.0
+_BROAD_HALF_WAVE_MM = 600.0
+_RIGID_MM = 10.0
+_BENDING_MM = (0.2, 1.0, 4.0)
+"""Prior SDs: of translations and rotations, and the choices for broad terms that deform."""
+
 _ITERATIONS = 12
 _SETTLED_MM = 0.25
 
@@ -46,28 +49,40 @@ class Registration:
     cells: Cells
     body: Tensor
 
-    def register(self, moving: Tensor, template: Tensor, start: Field | None = None) -> Field:
-        """Gauss-Newton steps until the field settles."""
-        basis, (_, precision) = self._basis, self._terms
-        gradient = torch.stack(torch.gradient(template, spacing=self.cells.spacing_mm))
-        regressors = self._centred(torch.cat([template[None], gradient]))
-        coefficients = start.coefficients if start else torch.zeros(len(precision), 3)
+    def register(self, moving: Tensor, template: Tensor, *others: Tensor) -> Field:
+        """Gauss-Newton steps until the field settles. Each block may also mix in `others`, of another contrast."""
+        basis = self._basis
+        gradient = torch.gradient(template, spacing=self.cells.spacing_mm)
+        regressors = self._centred(torch.stack([template, *others, *gradient]))
+        coefficients = torch.zeros(basis.shape[1], 3)
         for _ in range(_ITERATIONS):
             information, pull = _match(self._centred(self.align(moving, coefficients)[None]), regressors)
-            normal = torch.stack([basis.T @ (part[:, None] * basis) for part in information.flatten(1).T])
-            normal = normal.unflatten(0, (3, 3)).permute(2, 0, 3, 1).flatten(2).flatten(0, 1).double()
-            factor = torch.linalg.cholesky(normal + precision.repeat_interleave(3).diag())
-            gain = basis.T @ pull - precision[:, None] * coefficients
-            step = torch.cholesky_solve(gain.reshape(-1, 1).double(), factor).view(-1, 3).float()
-            coefficients = coefficients + step
-            if (basis @ step).norm(dim=1).quantile(0.9) < _SETTLED_MM:
+            before = coefficients
+            coefficients, factor = self._fit(information, pull + (information @ (basis @ before)[..., None])[..., 0])
+            if (basis @ (coefficients - before)).norm(dim=1).quantile(0.9) < _SETTLED_MM:
                 break
         offsets_mm = basis @ coefficients
-        covariance = torch.cholesky_inverse(factor).float().view(-1, 3, len(precision), 3)
+        covariance = torch.cholesky_inverse(factor).float().view(-1, 3, basis.shape[1], 3)
         along = functional.normalize(offsets_mm, dim=1)
         spread = (basis @ covariance.flatten(1)).view(len(basis), 3, -1, 3)
         variance = (along[:, :, None] * (spread * basis[:, None, :, None]).sum(dim=2) * along[:, None]).sum(dim=(1, 2))
         return Field(coefficients, offsets_mm, variance.clamp(min=0).sqrt())
+
+    def _fit(self, information: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
+        """The coefficients and the Cholesky factor of their precision, at the stiffness with the most evidence."""
+        basis, (orders, waviness) = self._basis, self._terms
+        normal = torch.stack([basis.T @ (part[:, None] * basis) for part in information.flatten(1).T])
+        normal = normal.unflatten(0, (3, 3)).permute(2, 0, 3, 1).flatten(2).flatten(0, 1).double()
+        target = (basis.T @ pull).view(-1, 1).double()
+        rigid = (orders.sum(dim=1, keepdim=True) <= 1) & (orders == 0)
+        fits = []
+        for bending_mm in _BENDING_MM:
+            precision = torch.where(rigid, _RIGID_MM, bending_mm / (1 + waviness[:, None] ** 2)).flatten() ** -2
+            factor = torch.linalg.cholesky(normal + precision.diag())
+            solution = torch.cholesky_solve(target, factor)
+            evidence = (target * solution).sum() + precision.log().sum() - 2 * factor.diagonal().log().sum()
+            fits.append((float(evidence), solution.view(-1, 3).float(), factor))
+        return max(fits, key=lambda fit: fit[0])[1:]
 
     def offsets_mm(self, coefficients: Tensor) -> Tensor:
         """The field at every cell, with axes (slice, row, column, 3)."""
@@ -108,15 +123,14 @@ class Registration:
 
     @cached_property
     def _terms(self) -> tuple[Tensor, Tensor]:
-        """The field's terms, as their order along each axis, and the prior precision of each."""
+        """The field's terms, as their order along each axis, and the frequency of each over that of a broad one."""
         extent_mm = torch.tensor(self.cells.shape) * torch.tensor(self.cells.spacing_mm)
         counts = (extent_mm / _SHORTEST_HALF_WAVE_MM).int() + 2
         orders = torch.cartesian_prod(*map(torch.arange, counts.tolist()))
         per_mm = (orders / extent_mm).norm(dim=1)
         linear = orders.sum(dim=1) <= 1
         kept = linear | (per_mm <= 1 / _SHORTEST_HALF_WAVE_MM)
-        precision = (1 + (per_mm * _PRIOR_HALF_WAVE_MM) ** 2 * ~linear) ** 2 / _PRIOR_SD_MM**2
-        return orders[kept], precision[kept]
+        return orders[kept], per_mm[kept] * _BROAD_HALF_WAVE_MM
 
     @cached_property
     def _basis(self) -> Tensor:
@@ -140,15 +154,15 @@ def _match(moving: Tensor, regressors: Tensor) -> tuple[Tensor, Tensor]:
     """Each block's information on its shift, (block, 3, 3), and that information times the shift, (block, 3)."""
     both = torch.cat([moving, regressors], dim=1)
     gram = (both @ both.mT).double()
-    gram = gram + 1e-6 * gram.diagonal(dim1=1, dim2=2).sum(dim=1)[:, None, None] * torch.eye(5) + 1e-12 * torch.eye(5)
+    gram = gram + (1e-6 * gram.diagonal(dim1=1, dim2=2).sum(dim=1) + 1e-12)[:, None, None] * torch.eye(gram.shape[1])
     fit = torch.linalg.solve(gram[:, 1:, 1:], gram[:, 1:, :1])
     unexplained = (gram[:, :1, :1] - gram[:, :1, 1:] @ fit) * _CELLS_PER_SAMPLE / both.shape[2]
-    gain = fit[:, :1].clamp(min=0)
-    edges = gram[:, 2:, 2:] - gram[:, 2:, 1:2] @ gram[:, 1:2, 2:] / gram[:, 1:2, 1:2]
-    information, pull = gain**2 * edges / unexplained, -gain * edges @ fit[:, 1:] / unexplained
+    gain, slopes = ((gram[:, 1:2, 1:-3] @ fit[:, :-3]) / gram[:, 1:2, 1:2]).clamp(min=0), fit[:, -3:]
+    edges = gram[:, -3:, -3:] - gram[:, -3:, 1:-3] @ torch.linalg.solve(gram[:, 1:-3, 1:-3], gram[:, 1:-3, -3:])
+    information, pull = gain**2 * edges / unexplained, -gain * edges @ slopes / unexplained
     limit = torch.linalg.inv(torch.eye(3) + _BLOCK_ACCURACY_MM**2 * information)
     information, pull = limit @ information, limit @ pull
-    disagreement = (pull.mT @ fit[:, 1:] / gain.clamp(min=1e-6)).abs()
-    weight = 1 / (1 + disagreement / 3)
-    weight = weight / weight.mean()
+    disagreement = (pull.mT @ slopes / gain.clamp(min=1e-6)).abs()
+    typical = (disagreement.quantile(0.5) / 2.37).clamp(min=1)
+    weight = 1 / (typical + disagreement / 8)
     return (weight * information).float(), (weight * pull)[..., 0].float()

@@ -23,8 +23,7 @@ _NEAR_MM, _WIDE_MM = 3.5, 12.0
 _LEAST_NOISE = 0.005
 """The fit error takes a frame's noise to be at least this share of its activity."""
 
-_FLAT_SHARE = 0.05
-_DETAIL = 1.0
+_FLAT_SHARE, _DETAIL_SHARE, _DETAIL_POWER = 0.02, 0.2, 0.45
 _EXCESS = 1.5
 
 
@@ -42,6 +41,8 @@ class Uncertainty:
     ki_sd_per_min: BodyMap
     conventional_sd_per_min: BodyMap
     fit_error: BodyMap
+    conventional_ki: Array
+    denoised_ki: Array
     correlation: Array
     warnings: list[str]
     record: dict[str, Any]
@@ -49,7 +50,7 @@ class Uncertainty:
     def region_error(self, mask: Mask) -> RegionError:
         """Conventional: the root of the sum of SD x SD x correlation over all pairs of voxels, over their number.
 
-        Denoising takes little noise out of a mean, so the denoised error is the same unless its voxels' own is less.
+        Denoising takes little noise out of a mean. Its error is the same, or how far it moved the mean if that is more.
         """
         box = bounding_box(mask)
         sd = self.conventional_sd_per_min[box] * mask[box]
@@ -58,7 +59,8 @@ class Uncertainty:
         spread = spread[*(slice(width // 2, None) for width in self.correlation.shape)]
         variance = max(float((sd * spread).sum(dtype=float)), float(np.square(sd).sum(dtype=float)) / 4)
         conventional = variance**0.5 / int(np.count_nonzero(mask[box]))
-        return RegionError(conventional, min(conventional, float(self.ki_sd_per_min[box][mask[box]].mean())))
+        change = float((self.denoised_ki[box] - self.conventional_ki[box])[mask[box]].mean())
+        return RegionError(conventional, max(conventional, abs(change)))
 
 
 @torch.inference_mode()
@@ -97,14 +99,20 @@ def ki_uncertainty(
         "body_share_with_fit_error_over_2": float(np.mean(fit_error > 2)),
         "window_noise_factor": noise_factor(fitted),
     }
-    return Uncertainty(maps[0], maps[1], maps[2], sample.correlation, window_warnings(fitted), record)
+    return Uncertainty(
+        maps[0], maps[1], maps[2], conventional_ki, denoised_ki, sample.correlation, window_warnings(fitted), record
+    )
 
 
 def _denoised_error(variance: Tensor, detail: Tensor, removed: Tensor, passed: float) -> Tensor:
-    """The mean squared error of denoised Ki."""
-    kept = max(passed, _FLAT_SHARE)
-    share = kept + max(1 - kept, 0) * detail / (detail + _DETAIL * variance)
-    return variance * (share + (removed - _EXCESS).clamp(min=0))
+    """The mean squared error of denoised Ki, as a share of the conventional `variance`.
+
+    A denoiser averages widely where Ki is flat and little where it has `detail`, its local variance; the constants
+    are fitted to simulations. Noise that is `passed` on from frame to frame stays in any case. Where denoising
+    `removed` more than the noise can explain, in units of the variance, the excess is bias.
+    """
+    share = max(passed, _FLAT_SHARE) + _DETAIL_SHARE * (detail / variance) ** _DETAIL_POWER
+    return variance * (share.clamp(max=1) + (removed - _EXCESS).clamp(min=0))
 
 
 def _on_voxels(volume: Tensor, cells: Cells, body: Mask) -> BodyMap:

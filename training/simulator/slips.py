@@ -1,0 +1,24 @@
+"""A patient who moves between two passes and stays there."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage
+
+from pgssd.frames import ArrayFrames
+from pgssd.study import Study
+
+
+def slip(study: Study, pass_numbers: Sequence[int], offset_mm: Sequence[float], *, bend: float = 0.0) -> Study:
+    """The study with these passes' images displaced by up to `offset_mm` along (slice, row, column).
+
+    With `bend` 0 the body moves as one. With 1 the displacement falls to nothing towards the feet and the sides.
+    """
+    frames, places = study.frames.block(), np.indices(study.grid.shape, np.float32)
+    up, _, across = (axis / (size - 1) for axis, size in zip(places, study.grid.shape, strict=True))
+    share = 1 - bend + bend * np.sin(np.pi / 2 * up) * np.sin(np.pi * across)
+    places -= share * np.divide(offset_mm, study.grid.spacing_mm)[:, None, None, None]
+    for index in map(study.pass_numbers.index, pass_numbers):
+        frames[index] = ndimage.map_coordinates(frames[index], places, mode="nearest").clip(0)
+    return replace(study, frames=ArrayFrames(frames))
