@@ -32,7 +32,7 @@ def draw_motion(page: Page, x: float, y: float, motion: dict[str, Any]) -> None:
     axes.axhline(motion["threshold_mm"], color="black", linestyle=":", linewidth=0.7)
     axes.set(xlabel="Pass (orange: above the dotted line and the noise)", ylabel="Displacement (mm)")
     axes.set_ylim(0, max(2.5 * motion["threshold_mm"], 1.1 * max(sizes_mm.values())))
-    axes.xaxis.set_major_locator(MaxNLocator(20, integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(16, integer=True))
     axes.set_xlim(min(sizes_mm) - 0.7, max(sizes_mm) + 0.7)
 
 

@@ -18,9 +18,9 @@ _LABEL_MM = 30.0
 def detail_pages(results: Results, record: dict[str, Any]) -> Iterator[Page]:
     page, y = Page(), TOP + 4
     if results.spots:
-        note = "No regions were given, so these are boxes on the highest Ki in each third of the body, at (x, y, z)."
+        note = "No regions were given, so these are boxes on the highest Ki in each third of the body, even in urine."
         draw_plots(page, y, results.spots, note, denoised=record["denoised"])
-        y += 63
+        y += 66
     y = _draw_uncertainty(page, y, results.fit)
     page.heading(LEFT, y, "Record")
     y += 5
