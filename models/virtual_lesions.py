@@ -9,9 +9,9 @@ from numpy.random import Generator
 from torch import Tensor
 
 from pgssd.models.added_noise import added_noise, noise_grain, rounded
-from pgssd.models.noise import MEDIUM
+from pgssd.models.noise import FINE, MEDIUM, TINY_SUV, Noise
 from pgssd.models.patch import Patch
-from pgssd.smoothing import FWHM_PER_SIGMA, blur
+from pgssd.smoothing import blur, sigma_voxels
 
 VOLUMES_ML = {"< 1 ml": (0.2, 1.0), "1-10 ml": (1.0, 10.0), "> 10 ml": (10.0, 30.0)}
 """The size classes, and the volumes drawn for each."""
@@ -20,6 +20,9 @@ _PER_PATCH = {"> 10 ml": 2, "1-10 ml": 6, "< 1 ml": 12}
 _KI_PER_MIN = (0.008, 0.05)
 _INTERCEPT = (0.1, 0.6)
 _RESOLUTION_MM = 4.5
+_HOST_POWER = 0.75
+"""A voxel's odds of hosting a lesion go as this power of its uptake, so that organs get their share."""
+
 _GAP_MM = 10.0
 _TRIES = 20
 
@@ -41,7 +44,7 @@ class VirtualLesions:
         activity, grain = noise.activity[0, 0], noise_grain(noise)
         hosts = body & (activity <= 8 * activity[body].median())
         places_mm = hosts.nonzero().numpy() * spacing_mm
-        odds = activity[hosts].double().numpy()
+        odds = activity[hosts].pow(_HOST_POWER).double().numpy()
         axes_mm = [axis * step for axis, step in zip(np.indices(body.shape, sparse=True), spacing_mm, strict=True)]
         parameters, regions = torch.zeros(2, *body.shape), []
         taken: list[tuple[np.ndarray, float]] = []
@@ -62,13 +65,23 @@ class VirtualLesions:
                 parameters[0, region] = math.exp(rng.uniform(*np.log(_KI_PER_MIN)))
                 parameters[1, region] = rng.uniform(*_INTERCEPT)
                 regions.append((name, region))
-        sigma = rounded(np.hypot(grain, _RESOLUTION_MM / FWHM_PER_SIGMA / spacing_mm))
         replaced = blur(patch.patlak.fit(patch.frames), MEDIUM) * (parameters[0] > 0)
-        signal = patch.patlak.predict(blur(parameters - replaced, sigma))
-        per_suv = noise.variance[0] / activity
+        # The scanner blurs a lesion, and then the reconstruction smooths it as it does the noise.
+        seen = blur(parameters - replaced, sigma_voxels(_RESOLUTION_MM, patch.spacing_mm))
+        signal = patch.patlak.predict(blur(seen, rounded(grain)))
+        contrast = 1 + patch.patlak.mean_frame(signal).clamp(min=0) / activity
+        per_suv = noise.variance[0] / activity * contrast ** _extra_power(patch, noise, body)
         own_noise = added_noise(signal.clamp(min=0), per_suv, grain, patch.patlak, rng)
         frames = (patch.frames + signal + own_noise).clamp(min=patch.frames.clamp(max=0))
         return cls(replace(patch, frames=frames), regions)
+
+
+def _extra_power(patch: Patch, noise: Noise, body: Tensor) -> float:
+    """Iterative reconstruction makes the variance grow faster than the activity. By which power, in this patch."""
+    activity = blur(patch.patlak.mean_frame(patch.frames)[0], FINE).clamp(min=TINY_SUV)
+    logs = torch.stack([activity, noise.local_variance[0, 0] / activity]).log()
+    contrast, excess = (logs - blur(logs * body, MEDIUM) / blur(body.float(), MEDIUM))[:, body]
+    return float((contrast @ excess / (contrast @ contrast + 1)).clamp(0, 1))
 
 
 def _lobes(axes_mm: list[np.ndarray], centres_mm: np.ndarray, voxels: int) -> Tensor:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import ndimage
 
 from pgssd.frames import ArrayFrames
+from pgssd.motion.resampling import oversample
 from pgssd.study import Study
 
 
@@ -18,7 +19,9 @@ def slip(study: Study, pass_numbers: Sequence[int], offset_mm: Sequence[float], 
     frames, places = study.frames.block(), np.indices(study.grid.shape, np.float32)
     up, _, across = (axis / (size - 1) for axis, size in zip(places, study.grid.shape, strict=True))
     share = 1 - bend + bend * np.sin(np.pi / 2 * up) * np.sin(np.pi * across)
-    places -= share * np.divide(offset_mm, study.grid.spacing_mm)[:, None, None, None]
+    spacing_mm = np.reshape(study.grid.spacing_mm, (3, 1, 1, 1))
+    places_mm = places * spacing_mm - share * np.reshape(offset_mm, (3, 1, 1, 1))
     for index in map(study.pass_numbers.index, pass_numbers):
-        frames[index] = ndimage.map_coordinates(frames[index], places, mode="nearest").clip(0)
+        finer, finer_mm = oversample(frames[index], study.grid.spacing_mm)
+        frames[index] = ndimage.map_coordinates(finer, (places_mm.T / finer_mm).T, mode="mirror").clip(0)
     return replace(study, frames=ArrayFrames(frames))

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from pgssd.body import bounding_box
 from pgssd.cells import Cells
-from pgssd.frames import ALL, Array, Frames, SelectedFrames
+from pgssd.frames import ALL, Array, Frames, Mask, SelectedFrames
 from pgssd.study import Study
 
 _SLAB = 64
-_SPLINE_REACH = 4
+_KERNEL_REACH = 6
+_FINE_MM = 2.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +45,8 @@ class MovedFrames(Frames):
         return image[rows, columns]
 
 
-def resample(
-    study: Study, pass_index: int, body: NDArray[np.bool_], cells: Cells, offsets_mm: Array
-) -> dict[int, Rectangle]:
-    """The body and its surroundings in one pass, by cubic splines: linear interpolation would blur small lesions."""
+def resample(study: Study, pass_index: int, body: Mask, cells: Cells, offsets_mm: Array) -> dict[int, Rectangle]:
+    """The body and its surroundings in one pass, moved back by cubic splines, by slice index."""
     spacing_mm, frames = np.array(study.grid.spacing_mm), SelectedFrames(study.frames, [pass_index])
     field = sitk.GetImageFromArray(offsets_mm[..., ::-1].astype(float), isVector=True)
     first_cell = [part.start + (size - 1) / 2 for part, size in zip(cells.box, cells.voxels, strict=True)]
@@ -61,18 +60,32 @@ def resample(
         slices, rows, columns = slice(first, first + len(part)), *bounding_box(part, margin=int(reach[1:].max()))[1:]
         wider = [
             slice(max(axis.start - extra, 0), axis.stop + extra)
-            for axis, extra in zip((slices, rows, columns), reach + _SPLINE_REACH, strict=True)
+            for axis, extra in zip((slices, rows, columns), reach + _KERNEL_REACH, strict=True)
         ]
-        source = sitk.GetImageFromArray(frames.block(*wider)[0])
-        _place(source, [axis.start for axis in wider] * spacing_mm, study.grid.spacing_mm)
+        values = frames.block(*wider)[0]
+        finer, finer_mm = oversample(values, spacing_mm)
+        source = sitk.GetImageFromArray(finer)
+        _place(source, [axis.start for axis in wider] * spacing_mm, finer_mm)
         target = sitk.Image([axis.stop - axis.start for axis in (columns, rows, slices)], sitk.sitkUInt8)
         _place(target, (first, rows.start, columns.start) * spacing_mm, study.grid.spacing_mm)
         moved = sitk.Resample(source, target, transform, sitk.sitkBSpline, useNearestNeighborExtrapolator=True)
-        least = min(float(sitk.GetArrayViewFromImage(source).min()), 0)
-        for index, image in enumerate(sitk.GetArrayFromImage(moved).clip(least), first):
+        for index, image in enumerate(sitk.GetArrayFromImage(moved).clip(min(values.min(), 0)), first):
             scale = float(np.abs(image).max()) / 3e4 or 1.0
             rectangles[index] = Rectangle((rows, columns), (image / scale).astype(np.float16), scale)
     return rectangles
+
+
+def oversample(volume: Array, spacing_mm: Sequence[float] | NDArray[np.float64]) -> tuple[Array, list[float]]:
+    """The volume with its coarse axes doubled by a windowed sinc, and its spacing. The first voxel stays in place.
+
+    On 4 mm voxels, cubic splines alone would take 5% from the Ki of small lesions.
+    """
+    from scipy.signal import resample_poly  # slow to import, and still studies do without it
+
+    coarse = np.greater(spacing_mm, _FINE_MM)
+    for axis in np.flatnonzero(coarse):
+        volume = resample_poly(volume, 2, 1, axis=axis, padtype="edge")
+    return volume, (spacing_mm / (1 + coarse)).tolist()
 
 
 def _place(image: sitk.Image, origin_mm: NDArray[np.float64], spacing_mm: Sequence[float]) -> None:

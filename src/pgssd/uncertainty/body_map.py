@@ -39,6 +39,10 @@ class BodyMap:
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         return np.asarray(self[ALL], dtype)
 
+    def sample(self) -> Array:
+        """Every seventh voxel of the body, for statistics."""
+        return np.concatenate([part[::7] for part in self.values])
+
     def _image(self, index: int) -> Array:
         image = np.zeros(self.shape[1:], np.float32)
         image[self.body[index]] = self.values[index]

@@ -1,19 +1,18 @@
-"""The standard error of Ki, voxel by voxel and over regions."""
+"""The standard error of Ki and the fit error, voxel by voxel."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
-from scipy import fft
 from torch import Tensor
 
-from pgssd.body import bounding_box
 from pgssd.cells import Cells
 from pgssd.frames import Array, Mask
 from pgssd.kinetics.patlak import Patlak, mix
 from pgssd.study import Study
 from pgssd.uncertainty.body_map import BodyMap
+from pgssd.uncertainty.region_error import RegionErrors
 from pgssd.uncertainty.residuals import faster_half, residual_basis
 from pgssd.uncertainty.sample import NoiseSample
 from pgssd.uncertainty.window import noise_factor, window_warnings
@@ -24,43 +23,22 @@ _LEAST_NOISE = 0.005
 """The fit error takes a frame's noise to be at least this share of its activity."""
 
 _FLAT_SHARE, _DETAIL_SHARE, _DETAIL_POWER = 0.02, 0.2, 0.45
-_EXCESS = 1.5
-
-
-class RegionError(NamedTuple):
-    """The standard error of a region's mean Ki, in 1/min."""
-
-    conventional: float
-    denoised: float
+_MOST_REMOVED = 1.5
 
 
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """`ki_sd_per_min` belongs to the denoised Ki. `fit_error` is the undenoised residuals' size over the noise's."""
+    """`ki_sd_per_min` belongs to the denoised Ki. `fit_error` is the undenoised residuals' size over the noise's.
+
+    >>> conventional, denoised = uncertainty.region_error(mask)
+    """
 
     ki_sd_per_min: BodyMap
     conventional_sd_per_min: BodyMap
     fit_error: BodyMap
-    conventional_ki: Array
-    denoised_ki: Array
-    correlation: Array
+    region_error: RegionErrors
     warnings: list[str]
     record: dict[str, Any]
-
-    def region_error(self, mask: Mask) -> RegionError:
-        """Conventional: the root of the sum of SD x SD x correlation over all pairs of voxels, over their number.
-
-        Denoising takes little noise out of a mean. Its error is the same, or how far it moved the mean if that is more.
-        """
-        box = bounding_box(mask)
-        sd = self.conventional_sd_per_min[box] * mask[box]
-        shape = [size + width // 2 for size, width in zip(sd.shape, self.correlation.shape, strict=True)]
-        spread = fft.irfftn(fft.rfftn(sd, shape) * fft.rfftn(self.correlation, shape), shape)
-        spread = spread[*(slice(width // 2, None) for width in self.correlation.shape)]
-        variance = max(float((sd * spread).sum(dtype=float)), float(np.square(sd).sum(dtype=float)) / 4)
-        conventional = variance**0.5 / int(np.count_nonzero(mask[box]))
-        change = float((self.denoised_ki[box] - self.conventional_ki[box])[mask[box]].mean())
-        return RegionError(conventional, max(conventional, abs(change)))
 
 
 @torch.inference_mode()
@@ -69,50 +47,59 @@ def ki_uncertainty(
 ) -> Uncertainty:
     """The uncertainty of `denoised_ki`. Where nothing was denoised, give `fitted` and its Ki twice."""
     body, basis = fitted.survey.body, residual_basis(patlak)
-    cells = Cells.around(body, fitted.grid, _CELL_MM)
-    moments = torch.empty(7, *cells.shape)
+    cells, sample = Cells.around(body, fitted.grid, _CELL_MM), NoiseSample.measure(fitted, denoised, basis)
+    variance, fit_error = _variance_and_fit_error(fitted, basis, cells)
+    unit_variance = patlak.covariance[:, 0, 0].float()
+    variance *= torch.stack([unit_variance[slices].mean() for slices, *_ in cells.layers()])[:, None, None]
+    fit_error_map = _on_voxels(fit_error, cells, body)
+    sd = conventional_sd = _on_voxels(variance.sqrt(), cells, body)
+    if denoised_ki is not conventional_ki:
+        share = _denoised_share(conventional_ki, denoised_ki, variance, sample.passed, cells)
+        sd = _on_voxels(share.mul_(variance).sqrt_(), cells, body)
+    record = {
+        "median_ki_sd_per_min": float(np.median(sd.sample())),
+        "median_conventional_ki_sd_per_min": float(np.median(conventional_sd.sample())),
+        "median_fit_error": float(np.median(fit_error_map.sample())),
+        "body_share_with_fit_error_over_2": float(np.mean(fit_error_map.sample() > 2)),
+        "window_noise_factor": noise_factor(fitted),
+    }
+    regions = RegionErrors(conventional_sd, conventional_ki, denoised_ki, sample.correlation)
+    return Uncertainty(sd, conventional_sd, fit_error_map, regions, window_warnings(fitted), record)
+
+
+def _variance_and_fit_error(fitted: Study, basis: Tensor, cells: Cells) -> tuple[Tensor, Tensor]:
+    """The residual variance of a frame of weight 1, and its root over that of the noise alone.
+
+    Variances are smoothed as multiples of the activity, so that a hot spot keeps its own. The noise alone is the faster
+    half of the residuals, as a geometric mean over a wide neighbourhood, which a small misfit hardly moves.
+    """
+    activity, misfit, noise = (torch.empty(cells.shape) for _ in range(3))
     for index, layer in enumerate(cells.layers()):
         frames = torch.from_numpy(fitted.frames.block(*layer))
         squares = mix(basis[layer[0]], frames).square_()
-        ki, conventional = torch.from_numpy(denoised_ki[layer]), torch.from_numpy(conventional_ki[layer])
-        parts = [frames.mean(dim=0), squares.mean(dim=0), faster_half(squares).mean(dim=0)]
-        unit = patlak.covariance[layer[0], :1, :1].float().expand_as(ki)
-        moments[:, index] = cells.mean(torch.stack([*parts, unit, ki, ki.square(), (conventional - ki).square()]))
-    activity, misfit, noise, unit, ki, ki_squared, removed = moments
-    activity = activity.clamp(min=0) + 0.02 * activity.abs().mean()
-    misfit, noise = (cells.smooth(part / activity, _NEAR_MM) for part in (misfit, noise))
-    variance = error = misfit * activity * unit + 1e-20
-
-    sample = NoiseSample.measure(fitted, denoised, basis)
-    if denoised_ki is not conventional_ki:
-        detail = (cells.smooth(ki_squared, _NEAR_MM) - cells.smooth(ki, _NEAR_MM).square()).clamp_(min=0)
-        error = _denoised_error(variance, detail, cells.smooth(removed / variance, _NEAR_MM), sample.passed)
-
+        parts = torch.stack([part.mean(dim=0) for part in (frames, squares, faster_half(squares))])
+        activity[index], misfit[index], noise[index] = cells.mean(parts)
+    activity.clamp_(min=0).add_(0.02 * activity.mean())
+    misfit, noise = (cells.smooth(part.div_(activity), _NEAR_MM) for part in (misfit, noise))
     floor, weights = _LEAST_NOISE**2 * activity, activity.sqrt()
-    expected = (cells.smooth(weights * (noise + floor).log(), _WIDE_MM) / cells.smooth(weights, _WIDE_MM)).exp()
-    maps = [_on_voxels(part.sqrt(), cells, body) for part in (error, variance, (misfit + floor) / expected)]
-    denoised_sd, conventional_sd, fit_error = (np.concatenate([part[::7] for part in one.values]) for one in maps)
-    record = {
-        "median_ki_sd_per_min": float(np.median(denoised_sd)),
-        "median_conventional_ki_sd_per_min": float(np.median(conventional_sd)),
-        "median_fit_error": float(np.median(fit_error)),
-        "body_share_with_fit_error_over_2": float(np.mean(fit_error > 2)),
-        "window_noise_factor": noise_factor(fitted),
-    }
-    return Uncertainty(
-        maps[0], maps[1], maps[2], conventional_ki, denoised_ki, sample.correlation, window_warnings(fitted), record
-    )
+    noise = cells.smooth(noise.add_(1e-9).log_().mul_(weights), _WIDE_MM).div_(cells.smooth(weights, _WIDE_MM)).exp_()
+    return activity.mul_(misfit).add_(1e-8), misfit.add_(floor).div_(noise.add_(floor)).sqrt_()
 
 
-def _denoised_error(variance: Tensor, detail: Tensor, removed: Tensor, passed: float) -> Tensor:
-    """The mean squared error of denoised Ki, as a share of the conventional `variance`.
+def _denoised_share(conventional_ki: Array, ki: Array, variance: Tensor, passed: float, cells: Cells) -> Tensor:
+    """The mean squared error of denoised Ki over the conventional `variance`.
 
-    A denoiser averages widely where Ki is flat and little where it has `detail`, its local variance; the constants
-    are fitted to simulations. Noise that is `passed` on from frame to frame stays in any case. Where denoising
-    `removed` more than the noise can explain, in units of the variance, the excess is bias.
+    A denoiser averages widely where Ki is flat, and little where it has detail; the constants of that law are fitted
+    to simulations. Noise that is `passed` on to the denoised frames stays in any case. Where denoising removed more
+    than the noise can explain, the excess is bias.
     """
-    share = max(passed, _FLAT_SHARE) + _DETAIL_SHARE * (detail / variance) ** _DETAIL_POWER
-    return variance * (share.clamp(max=1) + (removed - _EXCESS).clamp(min=0))
+    mean, square, removed = (torch.empty(cells.shape) for _ in range(3))
+    for index, layer in enumerate(cells.layers()):
+        parts = np.stack([ki[layer], ki[layer] ** 2, (conventional_ki[layer] - ki[layer]) ** 2])
+        mean[index], square[index], removed[index] = cells.mean(torch.from_numpy(parts))
+    detail = cells.smooth(square, _NEAR_MM).sub_(cells.smooth(mean, _NEAR_MM).square_()).clamp_(min=0).div_(variance)
+    share = detail.pow_(_DETAIL_POWER).mul_(_DETAIL_SHARE).add_(max(passed, _FLAT_SHARE)).clamp_(max=1)
+    return share.add_(cells.smooth(removed.div_(variance), _NEAR_MM).sub_(_MOST_REMOVED).clamp_(min=0))
 
 
 def _on_voxels(volume: Tensor, cells: Cells, body: Mask) -> BodyMap:
