@@ -2,7 +2,7 @@
 
     python benchmarks/trust.py [--seed N]
 
-No constant was fitted to these seeds or to this reconstruction.
+No constant was fitted to the studies of the default seed, and training never saw its OSEM settings.
 """
 
 import argparse

@@ -35,7 +35,7 @@ class Ratio(NamedTuple):
 
     value: float
     error: float
-    count: int
+    terms: int
 
     @classmethod
     def of(cls, pairs: Sequence[Sequence[float]]) -> "Ratio":
@@ -136,7 +136,7 @@ def _verdict(held_out: Ratio | None, recovery: dict[str, Ratio], noise: float, d
     details = {
         "held_out_standard_error": held_out.error if held_out else None,
         "recovery_standard_error": {name: one.error for name, one in recovery.items()},
-        "virtual_lesions": {name: one.count for name, one in recovery.items()},
+        "virtual_lesions": {name: one.terms for name, one in recovery.items()},
         "relative_noise": noise,
     }
     values = {name: one.value for name, one in recovery.items()}

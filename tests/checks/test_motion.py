@@ -15,7 +15,7 @@ DIRECTION = np.array([0.6, -0.48, 0.64])
 
 @pytest.fixture(scope="module")
 def coarse(scan):
-    return scan(seed=1).simulation.study
+    return scan(seed=1, extent_mm=(420, 660)).simulation.study
 
 
 def assert_untouched(study, fitted):
@@ -90,7 +90,7 @@ def test_a_slow_drift_is_found(coarse):
 
 
 def test_the_head_alone_may_move(scan):
-    still = scan(seed=3, extent_mm=(-10, 900), protocol=Protocol(pass_min=(10.0,) * 7)).simulation.study
+    still = scan(seed=3, extent_mm=(-10, 700), protocol=Protocol(pass_min=(10.0,) * 7)).simulation.study
     frames, head = still.frames.block(), np.s_[:, -35:]
     frames[head] = slip(still, [7], (0, 0, 8)).frames.block()[head]
     moved = replace(still, frames=ArrayFrames(frames))

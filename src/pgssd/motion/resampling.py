@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import SimpleITK as sitk
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from pgssd.body import bounding_box
 from pgssd.cells import Cells
@@ -88,7 +88,7 @@ def oversample(volume: Array, spacing_mm: Sequence[float] | NDArray[np.float64])
     return volume, (spacing_mm / (1 + coarse)).tolist()
 
 
-def _place(image: sitk.Image, origin_mm: NDArray[np.float64], spacing_mm: Sequence[float]) -> None:
+def _place(image: sitk.Image, origin_mm: ArrayLike, spacing_mm: ArrayLike) -> None:
     """Along the array's own axes, as the offsets are."""
-    image.SetOrigin(origin_mm[::-1].tolist())
-    image.SetSpacing(list(map(float, spacing_mm))[::-1])
+    image.SetOrigin(np.flip(origin_mm).tolist())
+    image.SetSpacing(np.flip(spacing_mm).tolist())
