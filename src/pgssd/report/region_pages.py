@@ -61,8 +61,8 @@ def plot_page(regions: Sequence[Measured], *, denoised: bool) -> Page:
 def table_pages(regions: Sequence[Measured], settings: Settings, last_pass: int, *, denoised: bool) -> Iterator[Page]:
     note = (
         f"Ki is in ml/min/ml and the intercept in ml/ml. SUV is by body weight, in pass {last_pass}. Peak is the "
-        "highest mean in a 1 ml sphere centred in the region. The standard error covers noise alone, not a bias from "
-        "the denoiser, the input function or motion."
+        "highest mean in a 1 ml sphere centred in the region. The standard error covers noise and what denoising "
+        "changed, not the input function, motion or partial volume."
     )
     if settings.glucose:
         note += f" MRGlu is in µmol/min/100 ml, for {settings.glucose:g} mmol/l of glucose and a lumped constant of "
