@@ -39,9 +39,9 @@ def test_the_shipped_weights_pass_and_their_recovery_is_within_5_points_of_the_t
 
 
 @pytest.mark.parametrize(("noise_level", "passes"), [(0, 14), (1 / 3, 30), (3, 4), (3, 30)])
-def test_the_shipped_weights_pass_on_a_torso_at_the_limits(network, scan, noise_level, passes):
+def test_the_shipped_weights_pass_around_the_liver_at_the_limits(network, scan, noise_level, passes):
     protocol = Protocol(pass_min=(70 / passes,) * passes)
-    scanned = scan(voxel_mm=5.5, extent_mm=(300, 900), protocol=protocol, noise_level=noise_level)
+    scanned = scan(voxel_mm=4.5, extent_mm=(450, 630), protocol=protocol, noise_level=noise_level)
     result = check(network, scanned, passes)
     assert result.accepted
     assert (result.held_out_ratio is None) == (passes == 4) == any("held out" in line for line in result.warnings)
