@@ -65,7 +65,7 @@ def denoise(
             slab = slice(max(first - HALO, 0), min(end + HALO, slices))
             _, rows, columns = _around(body[slab])
             frames = torch.from_numpy(study.frames.block(slab, rows, columns)).to(device).mul_(suv_per_bq_ml)
-            output = _slide(method, frames, patlak.select(slices=slab), study.grid.spacing_mm, tiling)
+            output = slide(method, frames, patlak.select(slices=slab), study.grid.spacing_mm, tiling)
             for index in range(first, end):
                 inside = torch.from_numpy(body[index, rows, columns]).flatten().nonzero()[:, 0].to(device)
                 new, old = (part[:, index - slab.start].flatten(1).index_select(1, inside) for part in (output, frames))
@@ -80,7 +80,8 @@ def denoise(
     return replace(study, frames=PatchedFrames(study.frames, body, values))
 
 
-def _slide(method: Method, frames: Tensor, patlak: Patlak, spacing_mm: Sequence[float], tiling: Tiling) -> Tensor:
+def slide(method: Method, frames: Tensor, patlak: Patlak, spacing_mm: Sequence[float], tiling: Tiling) -> Tensor:
+    """Apply a method to a box of any size, in tiles where it is wider than one."""
     _, slices, rows, columns = frames.shape
     padding = [extra for size in (columns, rows, slices) for extra in (0, _round_up(size) - size)]
     padded = functional.pad(frames[None], padding, mode="replicate") if any(padding) else frames[None]

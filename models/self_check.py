@@ -12,7 +12,7 @@ from torch import Tensor
 from pgssd.body import bounding_box
 from pgssd.kinetics.patlak import Patlak
 from pgssd.models.denoisers import Denoiser, NetworkDenoiser
-from pgssd.models.inference import Tiling, _slide
+from pgssd.models.inference import Tiling, slide
 from pgssd.models.patch import Patch
 from pgssd.models.virtual_lesions import VOLUMES_ML, VirtualLesions
 from pgssd.study import MIN_PASSES, TYPICAL_SUV_PER_BQ_ML, Study
@@ -167,7 +167,7 @@ def _window(centre: int, limit: slice, size: int) -> slice:
 
 def _denoised(denoiser: NetworkDenoiser, patch: Patch) -> Tensor:
     network, moved = denoiser.weights.network.to(denoiser.device).eval(), patch.to(denoiser.device)
-    output = _slide(network, moved.frames, moved.patlak, patch.spacing_mm, Tiling(_SIDE, _SIDE))
+    output = slide(network, moved.frames, moved.patlak, patch.spacing_mm, Tiling(_SIDE, _SIDE))
     return output.cpu().clamp(min=patch.frames.clamp(max=0))
 
 
