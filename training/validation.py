@@ -28,7 +28,7 @@ def validate(
     """The same patches at every call.
 
     `held_out_error` is the network's error in predicting unseen frames over the conventional fit's. Those frames' own
-    noise dominates both, so even the truth scores about 0.85. `lesion_recovery` is the share of virtual lesions' Ki
+    noise dominates both, so even the truth scores far above 0. `lesion_recovery` is the share of virtual lesions' Ki
     that the network keeps.
     """
     network.eval()
