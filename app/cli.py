@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -76,5 +77,6 @@ cli.add_typer(pbif, name="pbif")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages make torch twice as fast on whole tiles
     with clean_exit():
         cli(arguments, prog_name="pgssd")

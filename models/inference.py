@@ -1,5 +1,6 @@
 """Denoising a whole study in bounded memory."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -25,6 +26,7 @@ HALO = 16
 """The voxels of context that a tile has on each inner side, and whose results are not used."""
 
 _AIR_MARGIN = 8
+_MAX_DEPTH = 160
 _CPU_BYTES = 1.5e9
 
 
@@ -38,14 +40,19 @@ class Tiling:
 
     @classmethod
     def within_memory(cls, study: Study, bytes_per_voxel: int, device: torch.device) -> "Tiling":
-        """Tiles as wide as the body if memory allows, since the halo is wasted work."""
+        """The tiles that fit and waste the least work on their halo."""
         memory = 0.6 * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else _CPU_BYTES
         voxels, least = memory / bytes_per_voxel, 3 * HALO
-        _, rows, columns = (_round_up(part.stop - part.start) for part in _around(study.survey.body))
-        if (depth := int(voxels / (rows * columns))) >= 4 * HALO:
-            return cls(_round_up(min(depth, 10 * HALO)), max(rows, columns, least))
-        side = _round_up(max(int(min(voxels ** (1 / 3), 8 * HALO)), least))
-        return cls(side, side, max(int(voxels / side**3), 1))
+        _, *sizes = (_round_up(part.stop - part.start) for part in _around(study.survey.body))
+        options = []
+        for side in range(least, max(*sizes, least) + 1, STRIDE):
+            area = math.prod(min(size, side) for size in sizes)
+            tiles = math.prod(max(math.ceil((size - 2 * HALO) / (side - 2 * HALO)), 1) for size in sizes)
+            depth = min(int(voxels / area) // STRIDE * STRIDE, _MAX_DEPTH)
+            if depth >= least:
+                tiling = cls(depth, side, int(voxels / (area * depth)))
+                options.append((tiles * area * depth / (depth - 2 * HALO), tiling))
+        return min(options, key=lambda option: option[0])[1] if options else cls(least, least)
 
 
 @torch.inference_mode()
