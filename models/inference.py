@@ -17,7 +17,7 @@ from pgssd.frames import Array, PatchedFrames
 from pgssd.kinetics.patlak import Patlak
 from pgssd.models.network import STRIDE
 from pgssd.progress import Progress, silent
-from pgssd.study import TYPICAL_SUV_PER_BQ_ML, Study
+from pgssd.study import Study
 
 Method = Callable[[Tensor, Patlak, Sequence[float]], Tensor]
 """A network or a filter: frames in SUV, their operator and the voxel size in, frames out."""
@@ -61,7 +61,7 @@ def denoise(
 ) -> Study:
     """Apply a method to the body, a slab of slices at a time. The air keeps its values."""
     body, (passes, slices, *_) = study.survey.body, study.frames.shape
-    suv_per_bq_ml = study.suv_per_bq_ml or TYPICAL_SUV_PER_BQ_ML
+    suv_per_bq_ml = study.nominal_suv_per_bq_ml
     patlak = patlak.scaled(suv_per_bq_ml).to(device)
     values: list[Array] = [np.empty((passes, 0), np.float32)] * slices
     slabs = 1 if slices <= tiling.depth else -(-(slices - 2 * HALO) // (tiling.depth - 2 * HALO))

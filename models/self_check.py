@@ -15,7 +15,7 @@ from pgssd.models.denoisers import Denoiser, NetworkDenoiser
 from pgssd.models.inference import Tiling, slide
 from pgssd.models.patch import Patch
 from pgssd.models.virtual_lesions import VOLUMES_ML, VirtualLesions
-from pgssd.study import MIN_PASSES, TYPICAL_SUV_PER_BQ_ML, Study
+from pgssd.study import MIN_PASSES, Study
 
 MAX_LOSS = 0.15
 """Of the Ki of lesions over 1 ml. Gaining as much is no better."""
@@ -145,7 +145,7 @@ def _verdict(held_out: Ratio | None, recovery: dict[str, Ratio], noise: float, d
 
 def _patches(fitted: Study, patlak: Patlak, slabs: Sequence[slice], rng: Generator) -> Iterator[tuple[Patch, Tensor]]:
     """Patches with their body masks, without end, spread evenly over the body's voxels in the slabs."""
-    body, suv_per_bq_ml = fitted.survey.body, fitted.suv_per_bq_ml or TYPICAL_SUV_PER_BQ_ML
+    body, suv_per_bq_ml = fitted.survey.body, fitted.nominal_suv_per_bq_ml
     slices = [(index, slab) for slab in slabs for index in range(slab.start, slab.stop)]
     voxels, fraction = np.cumsum([np.count_nonzero(body[index]) for index, _ in slices]), 0.5
     while True:

@@ -11,6 +11,7 @@ from torch import Tensor
 from pgssd.models.added_noise import added_noise, noise_grain, rounded
 from pgssd.models.noise import FINE, MEDIUM, TINY_SUV, Noise
 from pgssd.models.patch import Patch
+from pgssd.sampling import log_uniform
 from pgssd.smoothing import blur, sigma_voxels
 
 VOLUMES_ML = {"< 1 ml": (0.2, 1.0), "1-10 ml": (1.0, 10.0), "> 10 ml": (10.0, 30.0)}
@@ -50,7 +51,7 @@ class VirtualLesions:
         taken: list[tuple[np.ndarray, float]] = []
         for name, count in _PER_PATCH.items():
             for centres_mm in rng.choice(places_mm, (count, _TRIES), p=odds / odds.sum()):
-                volume_ml = math.exp(rng.uniform(*np.log(VOLUMES_ML[name])))
+                volume_ml = log_uniform(rng, *VOLUMES_ML[name])
                 radius_mm = (volume_ml * 750 / math.pi) ** (1 / 3)
                 free = [
                     centre
@@ -62,7 +63,7 @@ class VirtualLesions:
                     continue
                 taken.append((free[0], radius_mm))
                 region = _lobes(axes_mm, free[0] + rng.normal(0, 0.35 * radius_mm, (3, 3)), voxels)
-                parameters[0, region] = math.exp(rng.uniform(*np.log(_KI_PER_MIN)))
+                parameters[0, region] = log_uniform(rng, *_KI_PER_MIN)
                 parameters[1, region] = rng.uniform(*_INTERCEPT)
                 regions.append((name, region))
         replaced = blur(patch.patlak.fit(patch.frames), MEDIUM) * (parameters[0] > 0)

@@ -15,7 +15,7 @@ from pgssd.body import bounding_box
 from pgssd.errors import Refusal
 from pgssd.kinetics.patlak import Patlak
 from pgssd.models.patch import Patch
-from pgssd.study import TYPICAL_SUV_PER_BQ_ML, Study
+from pgssd.study import Study
 
 MIN_SIDE = 8
 _CENTRES = 20000
@@ -73,7 +73,7 @@ class Subject:
 
 
 def _store(study: Study, patlak: Patlak, folder: Path, withheld: Sequence[slice]) -> None:
-    suv_per_bq_ml = study.suv_per_bq_ml or TYPICAL_SUV_PER_BQ_ML
+    suv_per_bq_ml = study.nominal_suv_per_bq_ml
     extent, rows, columns = bounding_box(study.survey.body, margin=4)
     hidden = {index for part in withheld for index in range(part.start, part.stop)}
     slices = [index for index in range(extent.start, extent.stop) if index not in hidden]

@@ -7,10 +7,11 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from pgssd.frames import Array, Mask
+from pgssd.models.virtual_lesions import VOLUMES_ML
 from pgssd.training.simulator.anatomy import Anatomy
 from pgssd.training.simulator.tissues import FIRST_LESION
 
-SIZE_CLASSES = ("< 1 ml", "1-10 ml", "> 10 ml")
+SIZE_CLASSES = tuple(VOLUMES_ML)
 
 
 def rmse(ki: Array, true_ki: Array, mask: Mask) -> float:

@@ -47,7 +47,7 @@ def dicom_studies(root: Path, settings: Settings) -> Sources:
     def load(folder: Path) -> tuple[Study, Patlak]:
         try:
             study = read_study(folder, settings, passes=settings.passes)
-            fitted = (study.select(settings.passes) if settings.passes else study).after(settings.t_star)
+            fitted = study.to_fit(settings.passes, settings.t_star)
             return fitted, Patlak.for_study(fitted, resolve_input(study, fitted, folder, settings).function)
         except Refusal as refusal:
             raise Refusal(f"The study in {folder} cannot be trained on. {refusal}") from None

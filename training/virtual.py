@@ -10,8 +10,8 @@ from torch import Tensor
 from pgssd.models.added_noise import added_noise, noise_grain, rounded
 from pgssd.models.noise import Noise
 from pgssd.models.patch import Patch
+from pgssd.sampling import log_uniform
 from pgssd.smoothing import FWHM_PER_SIGMA, blur
-from pgssd.training.sampling import log_uniform
 
 _LESIONS_PER_PATCH = 1.3
 _CURVES_PER_PATCH = 0.5

@@ -80,7 +80,7 @@ def read(job: Job) -> Passes:
     settings = job.settings
     with job.step("Reading the study") as progress:
         study = read_study(job.input, settings, passes=settings.passes, progress=progress)
-    fitted = (study.select(settings.passes) if settings.passes else study).after(settings.t_star)
+    fitted = study.to_fit(settings.passes, settings.t_star)
     if early := sorted(set(settings.passes or ()) - set(fitted.pass_numbers)):
         job.warnings.append(
             f"Of the passes asked for, these lie before t* = {settings.t_star:g} min and are not fitted: "

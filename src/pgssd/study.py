@@ -62,6 +62,11 @@ class Study:
         rate = np.log(2) / self.half_life_min
         return np.exp(rate * self.start_min) * rate * self.duration_min / -np.expm1(-rate * self.duration_min)
 
+    @property
+    def nominal_suv_per_bq_ml(self) -> float:
+        """The scale on which networks take the frames: SUV, or a typical adult's where the study has none."""
+        return self.suv_per_bq_ml or TYPICAL_SUV_PER_BQ_ML
+
     @cached_property
     def survey(self) -> Survey:
         passes, slices = self.start_min.shape
@@ -89,6 +94,10 @@ class Study:
             duration_min=self.duration_min[indices],
             pass_numbers=tuple(self.pass_numbers[index] for index in indices),
         )
+
+    def to_fit(self, pass_numbers: Sequence[int] | None, t_star_min: float) -> Study:
+        """The passes that a job fits: those asked for, or else all, after t*."""
+        return (self.select(pass_numbers) if pass_numbers else self).after(t_star_min)
 
     def after(self, t_star_min: float = DEFAULT_T_STAR_MIN) -> Study:
         """The passes to fit: those whose middle lies after t*."""

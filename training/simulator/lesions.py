@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
+from pgssd.sampling import log_uniform
 from pgssd.training.simulator.anatomy import Anatomy, random_field
 from pgssd.training.simulator.tissues import FIRST_LESION, Tissue
 
@@ -23,7 +24,7 @@ def add_lesions(anatomy: Anatomy, rng: Generator, count: int) -> Anatomy:
     centres = iter(candidates[rng.uniform(0, max(_HOSTS.values()), len(candidates)) < preference])
     label = FIRST_LESION + anatomy.lesion_count
     for index in range(min(count, 256 - label)):
-        volume_ml = np.exp(rng.uniform(*np.log(_VOLUMES_ML[index % len(_VOLUMES_ML)])))
+        volume_ml = log_uniform(rng, *_VOLUMES_ML[index % len(_VOLUMES_ML)])
         radius_mm = (volume_ml * 750 / np.pi) ** (1 / 3)
         reach = np.ceil((_REACH * radius_mm + 4) / spacing).astype(int)
         for _, centre in zip(range(40), centres, strict=False):

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from pgssd.training.sampling import log_uniform
+from pgssd.sampling import log_uniform
 from pgssd.training.simulator.bodies import random_body
 from pgssd.training.simulator.lesions import add_lesions
 from pgssd.training.simulator.protocol import Protocol

@@ -1,4 +1,4 @@
-"""Random draws that the simulator and the losses share."""
+"""Random draws that the simulator, the losses and the self-check share."""
 
 import math
 
