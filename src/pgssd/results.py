@@ -12,6 +12,7 @@ from pgssd import RESEARCH_USE
 from pgssd.dicom.documents import first_image, write_pdf
 from pgssd.dicom.writer import Quantity, Volume, write_frames, write_map
 from pgssd.job import RECORD_NAME, Job
+from pgssd.nifti import write_nifti_frames, write_nifti_map
 from pgssd.record import describe
 from pgssd.regions.tables import curve, write_csv
 from pgssd.report.document import render
@@ -60,10 +61,14 @@ def write(job: Job, results: Results) -> dict[str, Any]:
         labels, record = _Labels.of(job, results.fit), describe(job, results)
         series = dict(_write_images(job, results.fit, labels))
         image = first_image(job.staging / "ki")
+        if job.settings.parametric_map:
+            series.update(_write_parametric_map(job, results.fit, labels))
+        if job.settings.nifti:
+            _write_nifti(job, results.fit, labels)
         if results.regions:
             series.update(_write_regions(job, results, labels, image, record["regions"]))
         series.update(_write_report(job, results, labels, image, record))
-        record |= {"series": series, "files": sorted(path.name for path in job.staging.iterdir() if path.is_file())}
+        record |= {"series": series, "files": sorted({path.name for path in job.staging.iterdir()} - set(series))}
         (job.staging / RECORD_NAME).write_text(json.dumps(record, indent=2) + "\n")
     return record
 
@@ -111,6 +116,28 @@ def _maps(job: Job, fit: Fit, labels: _Labels) -> Iterator[tuple[str, Quantity, 
         title = titled(f"MRGlu, LC {settings.lumped_constant:g}")
         stated = f"{denoised} Glucose {settings.glucose:g} mmol/l, lumped constant {settings.lumped_constant:g}."
         yield "mrglu", "metabolic rate", fit.maps.ki_per_min * settings.mrglu_per_ki, title, stated
+
+
+def _write_parametric_map(job: Job, fit: Fit, labels: _Labels) -> Written:
+    from pgssd.dicom.parametric_map import write_parametric_map  # highdicom is slow to load
+
+    name, description = "ki_parametric_map", labels.description("Patlak Ki parametric map")
+    with job.step(f"Writing {name}"):
+        uids = write_parametric_map(
+            fit.maps.ki_per_min, job.staging / "ki", job.staging / name, description=description
+        )
+    yield name, {"description": description, "series_uids": uids}
+
+
+def _write_nifti(job: Job, fit: Fit, labels: _Labels) -> None:
+    study, folder = fit.denoised.study, job.staging / "nifti"
+    with job.step("Writing nifti/denoised") as progress:
+        description = f"{labels.description('Frames')}. {labels.derivation(labels.denoising)}"
+        write_nifti_frames(study, folder / "denoised", description=description, progress=progress)
+    for name, quantity, volume, title, derivation in _maps(job, fit, labels):
+        with job.step(f"Writing nifti/{name}") as progress:
+            description = f"{title}. {derivation}"
+            write_nifti_map(study, volume, folder / name, quantity=quantity, description=description, progress=progress)
 
 
 def _write_regions(job: Job, results: Results, labels: _Labels, image: Dataset, rows: list[dict[str, Any]]) -> Written:

@@ -46,6 +46,8 @@ class Settings(InputOptions, ReadOptions):
     lumped_constant: float = Field(
         default=1.0, ge=0.1, le=3, description="The metabolic rate is Ki x glucose over this. The results state it."
     )
+    parametric_map: bool = Field(default=False, description="Also write Ki as a DICOM Parametric Map, in float32.")
+    nifti: bool = Field(default=False, description="Also write the maps and frames as NIfTI, with PET-BIDS sidecars.")
 
     @field_validator("glucose")
     @classmethod

@@ -1,0 +1,118 @@
+"""Maps and frames as NIfTI, with PET-BIDS sidecars that identify no patient."""
+
+import gzip
+import json
+import math
+import struct
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+
+from pgssd.dicom.elements import text
+from pgssd.dicom.writer import Quantity, Volume
+from pgssd.frames import Array
+from pgssd.grid import Grid
+from pgssd.progress import Progress, silent
+from pgssd.study import Study
+from pgssd.volumes import to_image
+
+_UNITS = {"ki": "mL/min/mL", "intercept": "mL/mL", "metabolic rate": "umol/min/mL", "ratio": "1"}
+_FROM_DICOM = {
+    "Manufacturer": "Manufacturer",
+    "ManufacturersModelName": "ManufacturerModelName",
+    "ReconMethodName": "ReconstructionMethod",
+    "ReconFilterType": "ConvolutionKernel",
+    "AttenuationCorrection": "AttenuationCorrectionMethod",
+}
+_NOT_IN_DICOM = (
+    *("InjectedMass", "InjectedMassUnits", "SpecificRadioactivity", "SpecificRadioactivityUnits"),
+    "ModeOfAdministration",
+)
+_TIMING_NOTE = (
+    "The slices of a frame were acquired at different times. FrameTimesStart and FrameDuration span each whole pass "
+    "and are wrong for kinetic modelling. Use SliceFrameTimesStart and SliceFrameDuration: seconds, by frame and then "
+    "by the image's third axis."
+)
+_DIM_OFFSET = 40
+"""Where a NIfTI-1 header holds the number of axes, and then their sizes."""
+
+
+def write_nifti_frames(study: Study, stem: Path, *, description: str, progress: Progress = silent) -> None:
+    """Write the frames to one 4D file, in Bq/ml decay-corrected to injection."""
+    passes, slices = study.start_min.shape
+    images = (study.frames.image(*index) for index in np.ndindex(passes, slices))
+    sidecar = {"Description": description, "Units": "Bq/mL", **_scan(study), **_frame_times(study)}
+    _write(stem, images, (passes, *study.grid.shape), study.grid, sidecar, progress)
+
+
+def write_nifti_map(
+    study: Study, volume: Volume, stem: Path, *, quantity: Quantity, description: str, progress: Progress = silent
+) -> None:
+    """Write a map that was fitted to the study's passes."""
+    images = (volume[index] for index in range(volume.shape[0]))
+    sidecar = {"Description": description, "Units": _UNITS[quantity], **_scan(study)}
+    _write(stem, images, volume.shape, study.grid, sidecar, progress)
+
+
+def _scan(study: Study) -> dict[str, Any]:
+    """The scanner, the tracer and the clock. Time zero is the injection, without its date."""
+    assert study.source, "A study that was read has a source."
+    header, dose_bq = study.source.header(study.pass_numbers[0]), study.source.dose_bq
+    return {
+        **{field: text(header, keyword) or "n/a" for field, keyword in _FROM_DICOM.items()},
+        "TracerName": "FDG",
+        "TracerRadionuclide": "F18",
+        **({"InjectedRadioactivity": dose_bq / 1e6, "InjectedRadioactivityUnits": "MBq"} if dose_bq else {}),
+        **dict.fromkeys(_NOT_IN_DICOM, "n/a"),
+        "AcquisitionMode": "dynamic",
+        "TimeZero": f"{study.source.injection:%H:%M:%S}",
+        "InjectionStart": 0,
+        "ScanStart": _seconds(study.start_min.min()),
+        "ImageDecayCorrected": True,
+        "ImageDecayCorrectionTime": 0,
+    }
+
+
+def _frame_times(study: Study) -> dict[str, Any]:
+    """PET-BIDS has one time per frame, so the slices' own times get fields of their own."""
+    start_min, end_min = study.start_min.min(axis=1), (study.start_min + study.duration_min).max(axis=1)
+    simultaneous = np.allclose(study.duration_min, (end_min - start_min)[:, None])
+    return {
+        **({} if simultaneous else {"FrameTimingNote": _TIMING_NOTE}),
+        "PassNumbers": study.pass_numbers,
+        "FrameTimesStart": _seconds(start_min),
+        "FrameDuration": _seconds(end_min - start_min),
+        "SliceFrameTimesStart": _seconds(study.start_min),
+        "SliceFrameDuration": _seconds(study.duration_min),
+    }
+
+
+def _seconds(minutes: Any) -> Any:
+    return np.round(minutes * 60, 3).tolist()
+
+
+def _write(
+    stem: Path,
+    images: Iterable[Array],
+    shape: tuple[int, ...],
+    grid: Grid,
+    sidecar: Mapping[str, Any],
+    progress: Progress,
+) -> None:
+    """SimpleITK writes only whole images. So it writes the header, for one voxel, and the images follow one by one."""
+    stem.parent.mkdir(exist_ok=True)
+    voxel, scratch = to_image(np.zeros((1, 1, 1), np.float32), grid), stem.with_suffix(".nii")
+    scratch.write_bytes(bytes(1024))  # a full disk then raises an OSError, which SimpleITK would not
+    sitk.WriteImage(voxel, scratch)
+    header = bytearray(scratch.read_bytes()[: -np.float32().nbytes])
+    scratch.unlink()
+    struct.pack_into(f"={len(shape) + 1}h", header, _DIM_OFFSET, len(shape), *reversed(shape))
+    with gzip.open(stem.with_suffix(".nii.gz"), "wb", compresslevel=1) as file:
+        file.write(header)
+        for done, image in enumerate(images, 1):
+            file.write(image.astype(np.float32, copy=False).tobytes())
+            progress(done, math.prod(shape[:-2]))
+    stem.with_suffix(".json").write_text(json.dumps(sidecar, indent=2) + "\n")
