@@ -25,11 +25,17 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(BIN)/pip install --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
-# The tests check what is written against other people's DICOM programs.
+# The tests check what is written and sent against other people's DICOM programs.
+# They start their own Orthanc, so the daemon that a new installation starts on every interface is turned off.
+PEERS := dicom3tools dcm2niix dcmtk orthanc orthanc-dicomweb iproute2 openssl
 peers:
-	@for program in dciodvfy dcm2niix dcmdump; do command -v $$program >/dev/null || missing=1; done; \
+	@PATH="$$PATH:/usr/sbin:/sbin"; \
+	for program in dciodvfy dcm2niix storescu Orthanc ip openssl; do command -v $$program >/dev/null || missing=1; done; \
+	test -e /usr/share/orthanc/plugins/libOrthancDicomWeb.so || missing=1; \
 	if [ -n "$$missing" ]; then \
-		command -v apt-get >/dev/null || { echo "The tests need dicom3tools, dcm2niix and dcmtk. Install them." >&2; exit 1; }; \
+		command -v apt-get >/dev/null || { echo "The tests need $(PEERS). Install them." >&2; exit 1; }; \
+		command -v Orthanc >/dev/null || no_daemon=1; \
 		$(SUDO) apt-get update && \
-		$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends dicom3tools dcm2niix dcmtk; \
+		$(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends $(PEERS) || exit 1; \
+		if [ -n "$$no_daemon" ] && [ -d /run/systemd/system ]; then $(SUDO) systemctl disable --now orthanc; fi; \
 	fi

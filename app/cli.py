@@ -10,11 +10,13 @@ from typing import Annotated
 import typer
 
 from pgssd import __version__
+from pgssd.app.batch_command import batch
 from pgssd.app.evaluate_command import evaluate
 from pgssd.app.options import Config, with_settings
 from pgssd.app.pbif_command import build
 from pgssd.app.process import clean_exit, printable
 from pgssd.app.run_command import run
+from pgssd.app.serve_command import serve
 from pgssd.app.simulate_command import simulate
 from pgssd.app.terminal import set_up_logging
 from pgssd.app.train_command import train
@@ -70,7 +72,7 @@ def demo(output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", h
     run_demo(output)
 
 
-for _command in (run, inspect, demo, train, simulate, evaluate):
+for _command in (run, inspect, demo, batch, serve, train, simulate, evaluate):
     cli.command()(_command)
 pbif.command()(build)
 cli.add_typer(pbif, name="pbif")

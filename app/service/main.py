@@ -1,0 +1,53 @@
+"""The service's three parts: the receiver, the processor and the courier."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from pgssd.app.service.archive import Archive
+from pgssd.app.service.callers import Listener
+from pgssd.app.service.delivery import Courier
+from pgssd.app.service.intake import Intake
+from pgssd.app.service.network import AE_TITLE
+from pgssd.app.service.policy import Policy
+from pgssd.app.service.processing import Processor
+from pgssd.app.service.receiver import start_receiver
+from pgssd.app.service.schedule import Schedule
+from pgssd.app.service.spool import Spool
+from pgssd.errors import Refusal
+from pgssd.settings import Settings
+
+_AFTER_A_FAULT_S = 30
+
+logger = logging.getLogger(__name__)
+
+
+def run_service(
+    folder: Path, inbox: Path | None, listener: Listener, archive: Archive, policy: Policy, settings: Settings
+) -> None:
+    """Serve until a signal ends the process."""
+    if inbox and not (inbox.is_dir() and os.access(inbox, os.R_OK | os.X_OK)):
+        raise Refusal(f"The inbox {inbox} is no folder that the service can read. Make it, or check --inbox.")
+    os.umask(0o077)
+    spool = Spool(folder.absolute())
+    lock = spool.claim()
+    schedule = Schedule(spool.studies(), policy.quiet_s)
+    start_receiver(listener, Intake(spool, schedule, policy.reserve_gb).store)
+    logger.info(
+        "Listening as %s on %s port %d. Results go to %s.", AE_TITLE, listener.address, listener.port, archive.name
+    )
+    threading.Thread(target=_repeat, args=(Courier(spool, archive).step, policy.poll_s), daemon=True).start()
+    _repeat(Processor(spool, lock, inbox or spool.inbox, schedule, policy, settings).step, policy.poll_s)
+
+
+def _repeat(step: Callable[[], None], pause_s: float) -> None:
+    while True:
+        try:
+            step()
+        except Exception as error:
+            logger.error("The spool or the inbox cannot be used: %s", error, exc_info=not isinstance(error, OSError))
+            time.sleep(_AFTER_A_FAULT_S)
+        time.sleep(pause_s)

@@ -1,0 +1,168 @@
+"""The folder that holds all that the service knows. Names in it are digests and numbers, never a header's text.
+
+format                        the version of this layout
+work/                         drafts, and what is being removed; emptied at each start
+studies/KEY/identity.json     whose study it is; absent once its images are removed
+studies/KEY/activity.json     what it waits for, for the status
+studies/KEY/input/images/     a file per SOPInstanceUID
+studies/KEY/input/given/      a copy of what was handed in
+studies/KEY/outcomes/NUMBER/  each result and notice
+"""
+
+import json
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from pgssd.app.locks import lock_folder
+from pgssd.app.service import durable
+from pgssd.app.service.identity import Identity, digest
+from pgssd.app.service.outcomes import Outcome
+from pgssd.errors import Refusal
+
+_FORMAT = b"pgssd spool 1\n"
+_IN_A_NEW_SPOOL = {".lock", ".format", "inbox", "lost+found"}
+
+
+@dataclass(frozen=True)
+class SpooledStudy:
+    folder: Path
+
+    @property
+    def key(self) -> str:
+        return self.folder.name
+
+    @property
+    def input(self) -> Path:
+        return self.folder / "input"
+
+    @property
+    def images(self) -> Path:
+        return self.input / "images"
+
+    @property
+    def given(self) -> Path:
+        return self.input / "given"
+
+    @property
+    def identity_file(self) -> Path:
+        return self.folder / "identity.json"
+
+    @property
+    def identity(self) -> Identity:
+        return Identity(**json.loads(self.identity_file.read_bytes()))
+
+    @property
+    def image_names(self) -> list[str]:
+        return os.listdir(self.images) if self.images.exists() else []  # noqa: PTH208  (a Path each is slow)
+
+    def images_digest(self) -> str:
+        """Changes when an image is added or replaced."""
+        stats = ((name, os.stat(f"{self.images}/{name}")) for name in sorted(self.image_names))  # noqa: PTH116
+        return digest([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats])
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        """Oldest first."""
+        return [Outcome(folder) for folder in sorted(self.folder.glob("outcomes/*"))]
+
+    def add_outcome(self, draft: Outcome) -> None:
+        durable.publish(draft.folder, self.folder / "outcomes" / f"{len(self.outcomes) + 1:06}")
+
+    @property
+    def activity(self) -> tuple[str, str] | None:
+        """A word and a sentence on what the study waits for, unless it is settled."""
+        try:
+            state, detail = json.loads((self.folder / "activity.json").read_bytes())
+        except FileNotFoundError:
+            return None
+        return state, detail
+
+    def show_activity(self, activity: tuple[str, str] | None) -> None:
+        with suppress(OSError):  # only the status reads it, so a full disk must not stop anything here
+            if activity is None:
+                (self.folder / "activity.json").unlink()
+            elif activity != self.activity:
+                durable.write(self.folder / "activity.json", json.dumps(activity).encode())
+
+
+@dataclass(frozen=True)
+class Spool:
+    folder: Path
+
+    @property
+    def work(self) -> Path:
+        return self.folder / "work"
+
+    @property
+    def inbox(self) -> Path:
+        return self.folder / "inbox"
+
+    @property
+    def refusing(self) -> Path:
+        """Exists while images are refused for lack of room."""
+        return self.folder / "refusing"
+
+    def claim(self) -> int:
+        """Make or reopen the spool for this process alone, and return the descriptor of its lock."""
+        try:
+            durable.make_folder(self.folder)
+            if new := {entry.name for entry in self.folder.iterdir()} <= _IN_A_NEW_SPOOL:
+                with suppress(PermissionError):  # in a mount point of another owner, the folders below are private
+                    self.folder.chmod(0o700)
+            else:
+                self.require_format()
+            if (lock := lock_folder(self.folder)) is None:
+                raise Refusal(f"Another service is using the spool {self.folder}. Stop it, or choose another folder.")
+            if new:
+                durable.write(self.folder / "format", _FORMAT)
+            shutil.rmtree(self.work, ignore_errors=True)
+            for folder in (self.work, self.inbox, self.folder / "studies"):
+                durable.make_folder(folder)
+        except OSError as error:
+            raise Refusal(f"The spool {self.folder} cannot be used: {error.strerror}. Choose another folder.") from None
+        return lock
+
+    def require_format(self) -> None:
+        try:
+            found = (self.folder / "format").read_bytes()
+        except PermissionError:
+            raise Refusal(f"The spool {self.folder} is private. Run this as the service's user.") from None
+        except OSError:
+            raise Refusal(f"{self.folder} is no spool. Check --spool; a new spool needs an empty folder.") from None
+        if found != _FORMAT:
+            raise Refusal(
+                f"The spool {self.folder} has the format {found[:40].decode(errors='replace').strip()!r}, and this "
+                f"release reads {_FORMAT.decode().strip()!r}. Use the release that made it, or another folder."
+            )
+
+    def study(self, key: str) -> SpooledStudy:
+        return SpooledStudy(self.folder / "studies" / key)
+
+    def studies(self) -> list[SpooledStudy]:
+        """Those that have not been removed."""
+        return [SpooledStudy(path.parent) for path in sorted(self.folder.glob("studies/*/identity.json"))]
+
+    def store(self, identity: Identity, instance_uid: str, content: bytes) -> None:
+        """Put an image on disk. One that comes again unchanged leaves its file as it is."""
+        study = self.study(identity.key)
+        if not study.identity_file.exists():
+            durable.make_folder(study.folder)
+            durable.write(study.identity_file, json.dumps(asdict(identity)).encode())
+        durable.make_folder(study.images)
+        path = study.images / f"{digest(instance_uid)}.dcm"
+        if path.exists() and path.read_bytes() == content:
+            durable.sync(study.images)
+        else:
+            durable.write(path, content, drafts=self.work)
+
+    def retire(self, study: SpooledStudy) -> Path:
+        """Move all that names the patient to a folder for the caller to delete. The outcomes' summaries stay."""
+        trash = Path(tempfile.mkdtemp(dir=self.work))
+        for index, path in enumerate((study.input, *(one.files for one in study.outcomes), study.identity_file)):
+            with suppress(FileNotFoundError):
+                path.rename(trash / str(index))
+        return trash
