@@ -1,4 +1,25 @@
-"""Denoised frames and Patlak Ki maps from dynamic whole-body FDG PET. For research use."""
+"""Denoised frames and Patlak Ki maps from dynamic whole-body FDG PET. For research use.
+
+>>> pgssd.run("study", "results", pgssd.Settings(aif="blood.csv"))["verdict"]
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 RESEARCH_USE = "For research use only. Not a certified medical device."
+
+__all__ = ["RESEARCH_USE", "Refusal", "Settings", "__version__", "load_settings", "run"]
+
+if TYPE_CHECKING:
+    from pgssd.errors import Refusal
+    from pgssd.pipeline import run
+    from pgssd.settings import Settings, load_settings
+else:
+    _MODULES = {"Refusal": "errors", "Settings": "settings", "load_settings": "settings", "run": "pipeline"}
+
+    def __getattr__(name: str) -> object:
+        """Each name is imported on first use, since torch takes seconds to load."""
+        if name not in _MODULES:
+            raise AttributeError(f"module 'pgssd' has no attribute {name!r}")
+        return getattr(import_module(f"pgssd.{_MODULES[name]}"), name)
