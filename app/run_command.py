@@ -11,6 +11,7 @@ import typer
 from pgssd.app.options import Config, with_settings
 from pgssd.app.process import printable
 from pgssd.app.terminal import progress_bars, set_up_logging
+from pgssd.errors import Refusal
 from pgssd.settings import NETWORKS, Settings, load_settings
 
 
@@ -73,9 +74,19 @@ def run_application(input: Path, output: Path, settings: Settings) -> dict[str, 
 
 
 def _with_mounted_weights(settings: Settings) -> Settings:
-    """A package's model folder supplies the network's weights, unless it is empty or the settings name others."""
+    """A package's model folder supplies the network's weights, unless it has none or the settings name others.
+
+    It holds one weights file, or else a folder per network and nothing beside them.
+    """
     mounted = os.environ.get("HOLOSCAN_MODEL_PATH")
     if not mounted or settings.weights or settings.denoiser not in NETWORKS:
         return settings
     path = Path(mounted)
-    return settings if path.is_dir() and not any(path.iterdir()) else settings.model_copy(update={"weights": path})
+    try:
+        if path.is_dir() and {entry.name for entry in path.iterdir()} <= set(NETWORKS):
+            path /= settings.denoiser
+            if not path.exists():
+                return settings
+    except OSError as error:
+        raise Refusal(f"The model folder {mounted} cannot be read: {error.strerror}. Let this user read it.") from None
+    return settings.model_copy(update={"weights": path})
