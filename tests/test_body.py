@@ -51,3 +51,11 @@ def test_the_margin_of_a_bounding_box_ends_at_the_edge():
     mask[0, 3, 8] = mask[1, 5, 7] = True
     assert bounding_box(mask) == np.s_[0:2, 3:6, 7:9]
     assert bounding_box(mask, margin=2) == np.s_[0:4, 1:8, 5:9]
+
+
+def test_cells_may_have_any_size_and_follow_other_axes():
+    values = np.random.default_rng(0).random((2, 3, 7, 8), np.float32)
+    sums = sum_cells(values, (2, 3, 1))
+    assert sums.shape == (2, 2, 3, 8)
+    np.testing.assert_allclose(sums[:, 0, 1], values[:, :2, 3:6].sum(axis=(1, 2)), rtol=1e-6)
+    np.testing.assert_allclose(sums[:, 1, 2], values[:, 2, 6])

@@ -1,16 +1,19 @@
 """A coarse grid over the body, for quantities that vary slowly."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pgssd.body import bounding_box
-from pgssd.frames import Mask
+from pgssd.body import bounding_box, sum_cells
+from pgssd.frames import Array, Mask
 from pgssd.grid import Grid
 from pgssd.smoothing import FWHM_PER_SIGMA, blur, sigma_voxels
+from pgssd.threads import in_threads
+
+Layer = tuple[slice, slice, slice]
 
 
 @dataclass(frozen=True)
@@ -31,16 +34,23 @@ class Cells:
     def shape(self) -> tuple[int, ...]:
         return tuple(-(-(part.stop - part.start) // size) for part, size in zip(self.box, self.voxels, strict=True))
 
-    def layers(self) -> Iterator[tuple[slice, slice, slice]]:
+    def layers(self) -> Iterator[Layer]:
         """The voxels of each layer of cells."""
         (slices, rows, columns), depth = self.box, self.voxels[0]
         for first in range(slices.start, slices.stop, depth):
             yield slice(first, min(first + depth, slices.stop)), rows, columns
 
-    def mean(self, layer: Tensor) -> Tensor:
-        """A layer's voxels, with axes (channel, slice, row, column), as cells with axes (channel, row, column)."""
-        images = layer.mean(dim=1)
-        return torch.nn.functional.avg_pool2d(images, self.voxels[1:], ceil_mode=True)
+    def means(self, channels: int, values: Callable[[Layer], Array]) -> Tensor:
+        """Each cell's mean, with axes (channel, slice, row, column). `values` gives a layer's voxels, in threads."""
+        layers, means = list(self.layers()), np.empty((channels, *self.shape), np.float32)
+        counts = sum_cells(np.ones([part.stop - part.start for part in self.box[1:]], np.float32), self.voxels[1:])
+
+        def average(index: int) -> None:
+            voxels = values(layers[index])
+            means[:, index] = sum_cells(voxels.sum(axis=1), self.voxels[1:]) / (counts * voxels.shape[1])
+
+        in_threads(average, range(len(layers)))
+        return torch.from_numpy(means)
 
     def smooth(self, volumes: Tensor, sigma_mm: float) -> Tensor:
         return blur(volumes, sigma_voxels(sigma_mm * FWHM_PER_SIGMA, self.spacing_mm))

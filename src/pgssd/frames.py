@@ -23,15 +23,32 @@ class Frames(ABC):
     def image(self, pass_index: int, slice_index: int, rows: slice = ALL, columns: slice = ALL) -> Array:
         """One image, or a rectangle of it. The caller must not write to it."""
 
+    def fill(self, out: Array, pass_index: int, slice_index: int, rows: slice = ALL, columns: slice = ALL) -> None:
+        """Write one image, or a rectangle of it, to `out`."""
+        out[...] = self.image(pass_index, slice_index, rows, columns)
+
     def block(self, slices: slice = ALL, rows: slice = ALL, columns: slice = ALL) -> Array:
-        """A box of every pass, as a new array."""
+        """A box of every pass, as a new array. Several threads may ask at once."""
         passes, *sizes = self.shape
         box = [range(size)[part] for size, part in zip(sizes, (slices, rows, columns), strict=True)]
         block = np.empty((passes, *map(len, box)), np.float32)
         for offset, slice_index in enumerate(box[0]):
             for pass_index in range(passes):
-                block[pass_index, offset] = self.image(pass_index, slice_index, rows, columns)
+                self.fill(block[pass_index, offset], pass_index, slice_index, rows, columns)
         return block
+
+
+class ComputedFrames(Frames):
+    """Frames that make each image when it is asked for, and so can make it right where it is wanted."""
+
+    @abstractmethod
+    def fill(self, out: Array, pass_index: int, slice_index: int, rows: slice = ALL, columns: slice = ALL) -> None: ...
+
+    def image(self, pass_index: int, slice_index: int, rows: slice = ALL, columns: slice = ALL) -> Array:
+        height, width = self.shape[2:]
+        image = np.empty((len(range(height)[rows]), len(range(width)[columns])), np.float32)
+        self.fill(image, pass_index, slice_index, rows, columns)
+        return image
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,9 +79,12 @@ class SelectedFrames(Frames):
     def image(self, pass_index: int, slice_index: int, rows: slice = ALL, columns: slice = ALL) -> Array:
         return self.base.image(self.pass_indices[pass_index], slice_index, rows, columns)
 
+    def fill(self, out: Array, pass_index: int, slice_index: int, rows: slice = ALL, columns: slice = ALL) -> None:
+        self.base.fill(out, self.pass_indices[pass_index], slice_index, rows, columns)
+
 
 @dataclass(frozen=True, eq=False)
-class PatchedFrames(Frames):
+class PatchedFrames(ComputedFrames):
     """Other frames with new values inside a mask: per slice, an array with axes (pass, voxel of the mask)."""
 
     base: Frames
@@ -75,7 +95,9 @@ class PatchedFrames(Frames):
     def shape(self) -> tuple[int, ...]:
         return self.base.shape
 
-    def image(self, pass_index: int, slice_index: int, rows: slice = ALL, columns: slice = ALL) -> Array:
-        image = self.base.image(pass_index, slice_index).copy()
-        image[self.mask[slice_index]] = self.values_bq_ml[slice_index][pass_index]
-        return image[rows, columns]
+    def fill(self, out: Array, pass_index: int, slice_index: int, rows: slice = ALL, columns: slice = ALL) -> None:
+        if rows == columns == ALL:
+            self.base.fill(out, pass_index, slice_index)
+            out[self.mask[slice_index]] = self.values_bq_ml[slice_index][pass_index]
+        else:
+            out[...] = self.image(pass_index, slice_index)[rows, columns]

@@ -10,6 +10,7 @@ from pathlib import Path
 from threading import Event
 from typing import Literal
 
+from pgssd.dicom.scan import FolderScan
 from pgssd.errors import Refusal
 from pgssd.kinetics.patlak import Patlak
 from pgssd.models.denoisers import Denoiser, load_denoiser
@@ -43,6 +44,7 @@ class Job:
     denoiser: Denoiser
     adapt: Adapt | None
     display: Display | None
+    scan: FolderScan | None = None
     failures: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
@@ -71,13 +73,22 @@ class Job:
 
 @contextmanager
 def open_job(
-    input: Path, output: Path, settings: Settings, *, adapt: Adapt | None = None, display: Display | None = None
+    input: Path,
+    output: Path,
+    settings: Settings,
+    *,
+    adapt: Adapt | None = None,
+    display: Display | None = None,
+    scan: FolderScan | None = None,
 ) -> Iterator[Job]:
-    """Claim the output folder and load the denoiser, so that either stops the job before the study is read."""
+    """Claim the output folder and load the denoiser, so that either stops the job before the study is read.
+
+    `scan` is a scan of `input` that the caller has begun.
+    """
     if settings.adapt and not adapt:
         raise Refusal("The setting `adapt` needs the trainer. Pass `adapt=pgssd.training.adapt.adapt` as well.")
     with staged(output) as staging:
         denoiser = load_denoiser(settings.denoiser, weights=settings.weights, device=settings.device)
-        yield Job(input, output, staging, settings, denoiser, adapt, display)
+        yield Job(input, output, staging, settings, denoiser, adapt, display, scan)
         if not (staging / RECORD_NAME).exists():
             raise RuntimeError("The job was closed before its last stage had ended, so it leaves no results.")

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from pgssd.body_map import Map
 from pgssd.dicom.reader import read_study
 from pgssd.errors import Refusal
+from pgssd.frames import Array
 from pgssd.job import Job
-from pgssd.kinetics.patlak import Patlak, PatlakMaps, fit_maps
+from pgssd.kinetics.patlak import Patlak, PatlakMaps, fit_both
 from pgssd.kinetics.resolve import ResolvedInput, resolve_input
 from pgssd.masks import Region, read_regions
 from pgssd.models.denoisers import Denoiser, FilterDenoiser
@@ -62,8 +64,8 @@ class Fit:
     """The Patlak maps of the denoised and of the undenoised passes."""
 
     denoised: Denoised
-    maps: PatlakMaps
-    conventional: PatlakMaps
+    maps: PatlakMaps[Array]
+    conventional: PatlakMaps[Map]
     uncertainty: Uncertainty
 
 
@@ -79,7 +81,7 @@ class Results:
 def read(job: Job) -> Passes:
     settings = job.settings
     with job.step("Reading the study") as progress:
-        study = read_study(job.input, settings, passes=settings.passes, progress=progress)
+        study = read_study(job.scan or job.input, settings, passes=settings.passes, progress=progress)
     fitted = study.to_fit(settings.passes, settings.t_star)
     if early := sorted(set(settings.passes or ()) - set(fitted.pass_numbers)):
         job.warnings.append(
@@ -145,8 +147,7 @@ def denoise(job: Job, kinetics: Kinetics) -> Denoised:
 def fit(job: Job, denoised: Denoised) -> Fit:
     fitted, patlak = denoised.kinetics.passes.fitted, denoised.kinetics.patlak
     with job.step("Fitting"):
-        conventional = fit_maps(fitted.frames, patlak)
-        maps = fit_maps(denoised.study.frames, patlak) if denoised.changed else conventional
+        conventional, maps = fit_both(fitted.frames, denoised.study.frames, patlak)
     with job.step("Estimating the uncertainty"):
         uncertainty = ki_uncertainty(fitted, denoised.study, patlak, conventional.ki_per_min, maps.ki_per_min)
     job.warnings.extend(warning for warning in uncertainty.warnings if warning not in job.failures)

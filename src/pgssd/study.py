@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from pgssd.body import find_body, sum_cells
 from pgssd.errors import Refusal
-from pgssd.frames import Frames, Mask, SelectedFrames
+from pgssd.frames import Array, Frames, Mask, SelectedFrames
 from pgssd.grid import Grid
+from pgssd.threads import in_threads
 
 if TYPE_CHECKING:
     from pgssd.dicom.source import Source
@@ -69,13 +70,12 @@ class Study:
 
     @cached_property
     def survey(self) -> Survey:
-        passes, slices = self.start_min.shape
-        totals, cells = np.zeros(passes), []
-        for index in range(slices):
+        def sums(index: int) -> tuple[NDArray[np.float64], Array]:
             images = self.frames.block(slice(index, index + 1))[:, 0]
-            totals += images.sum(axis=(1, 2))
-            cells.append(sum_cells(images.sum(axis=0)))
-        return Survey(totals / np.prod(self.grid.shape), find_body(np.stack(cells), self.grid.shape))
+            return np.einsum("pyx->py", images).sum(axis=1, dtype=float), sum_cells(images.sum(axis=0))
+
+        totals, cells = zip(*in_threads(sums, range(self.start_min.shape[1])), strict=True)
+        return Survey(np.sum(totals, axis=0) / np.prod(self.grid.shape), find_body(np.stack(cells), self.grid.shape))
 
     def select(self, pass_numbers: Sequence[int]) -> Study:
         """The study with these passes alone, in time order."""

@@ -6,8 +6,8 @@ import torch
 from kinetics.blocks import AORTA, KI, LESION, PLASMA, block_study, lesion_ki
 
 from pgssd.errors import Refusal
-from pgssd.frames import ArrayFrames
-from pgssd.kinetics.patlak import Patlak, fit_maps
+from pgssd.frames import ArrayFrames, PatchedFrames
+from pgssd.kinetics.patlak import Patlak, fit_both, fit_maps
 
 STUDY = block_study()
 PATLAK = Patlak.for_study(STUDY, PLASMA)
@@ -68,3 +68,14 @@ def test_an_empty_pass_is_refused():
     study.frames.activity_bq_ml[4] = 0
     with pytest.raises(Refusal, match=r"Pass 5 holds no activity.*--passes"):
         Patlak.for_study(study, PLASMA)
+
+
+def test_a_patch_is_fitted_as_whole_frames_are():
+    mask = np.random.default_rng(0).random(STUDY.grid.shape) < 0.3
+    mask[1] = False
+    frames = STUDY.frames.block()
+    patched = PatchedFrames(STUDY.frames, mask, [frames[::-1, index, part] for index, part in enumerate(mask)])
+    for maps, whole in zip(fit_both(STUDY.frames, patched, PATLAK), (frames, patched.block()), strict=True):
+        ki, intercept = PATLAK.fit(torch.from_numpy(whole)).numpy()
+        np.testing.assert_allclose(maps.ki_per_min, ki, atol=1e-6)
+        np.testing.assert_allclose(maps.intercept, intercept, atol=1e-4)

@@ -1,8 +1,8 @@
 """Writing many files that share most of their header, in Explicit VR Little Endian."""
 
 import struct
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from pathlib import Path
 
 from pydicom import Dataset
@@ -12,7 +12,7 @@ from pydicom.filewriter import write_data_element
 from pydicom.tag import Tag
 from pydicom.uid import ExplicitVRLittleEndian, generate_uid
 
-Value = str | int | bytes | list[bytes]
+Value = str | int | bytes | memoryview | list[bytes]
 """ASCII text, an unsigned short, binary data, or the encoded items of a sequence."""
 
 _IMPLEMENTATION_CLASS_UID = "2.25.171937402816259683045171592846310457723"
@@ -23,25 +23,31 @@ def new_uid() -> str:
 
 
 @cache
-def _definition(keyword: str) -> tuple[int, str]:
-    return int(Tag(keyword)), dictionary_VR(keyword)[-2:]
+def _definition(keyword: str) -> tuple[int, str, Callable[[int], bytes]]:
+    """An element's tag, its VR, and what encodes all that precedes a value of some length."""
+    tag, vr = Tag(keyword), dictionary_VR(keyword)[-2:]
+    layout = struct.Struct("<HH2sxxL" if vr in ("OB", "OW", "SQ") else "<HH2sH")
+    return int(tag), vr, partial(layout.pack, tag.group, tag.element, vr.encode())
 
 
-def _encode(keyword: str, value: Value) -> tuple[int, bytes]:
-    tag, vr = _definition(keyword)
+def encode_element(keyword: str, value: Value) -> bytes:
+    _, vr, head = _definition(keyword)
     if isinstance(value, str):
         value = (value + ("\0" if vr == "UI" else " ") * (len(value) % 2)).encode("latin-1")
     elif isinstance(value, int):
         value = struct.pack("<L" if vr == "UL" else "<H", value)
     elif isinstance(value, list):
-        value = b"".join(struct.pack("<HHL", 0xFFFE, 0xE000, len(item)) + item for item in value)
-    layout = "<HH2sxxL" if vr in ("OB", "OW", "SQ") else "<HH2sH"
-    return tag, struct.pack(layout, tag >> 16, tag & 0xFFFF, vr.encode(), len(value)) + value
+        value = b"".join([struct.pack("<HHL", 0xFFFE, 0xE000, len(item)) + item for item in value])
+    return head(len(value)) + value
+
+
+def _by_tag(elements: Mapping[str, Value]) -> dict[int, bytes]:
+    return {_definition(keyword)[0]: encode_element(keyword, value) for keyword, value in elements.items()}
 
 
 def encode_item(**elements: Value) -> bytes:
     """The elements in the order of their tags."""
-    return b"".join(data for _, data in sorted(_encode(*element) for element in elements.items()))
+    return b"".join([data for _, data in sorted(_by_tag(elements).items())])
 
 
 class Encoder:
@@ -66,6 +72,9 @@ class Encoder:
             TransferSyntaxUID=ExplicitVRLittleEndian,
             ImplementationClassUID=_IMPLEMENTATION_CLASS_UID,
         )
-        own = dict(_encode(*element) for element in {**elements, "SOPInstanceUID": uid}.items())
-        parts = [bytes(128), b"DICM", encode_item(FileMetaInformationGroupLength=len(meta)), meta]
-        path.write_bytes(b"".join(parts + [data for _, data in sorted((self._shared | own).items())]))
+        encoded = self._shared | _by_tag({**elements, "SOPInstanceUID": uid})
+        parts = [bytes(128), b"DICM", encode_element("FileMetaInformationGroupLength", len(meta)), meta]
+        data = b"".join(parts + [encoded[tag] for tag in sorted(encoded)])
+        with path.open("wb", buffering=0) as file:
+            while data:
+                data = data[file.write(data) :]

@@ -16,6 +16,7 @@ from pgssd.dicom.stacks import Slice
 from pgssd.dicom.times import clock_text
 from pgssd.dicom.units import weight_kg
 from pgssd.errors import Refusal
+from pgssd.threads import in_threads
 
 
 def inspect_folder(folder: Path, options: ReadOptions = NO_OPTIONS) -> dict[str, Any]:
@@ -117,8 +118,7 @@ def _times(reading: Reading) -> dict[str, Any]:
 
 def _activity(reading: Reading) -> dict[str, Any]:
     study = reading.study
-    passes, slices = study.start_min.shape
-    peak = max(float(study.frames.image(index, place).max()) for index in range(passes) for place in range(slices))
+    peak = max(in_threads(lambda at: float(study.frames.block(slice(at, at + 1)).max()), range(study.grid.shape[0])))
     return {
         "activity_max_bq_ml": peak,
         "suv_bw_max": peak * study.suv_per_bq_ml if study.suv_per_bq_ml else None,

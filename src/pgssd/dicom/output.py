@@ -16,6 +16,7 @@ from pgssd.dicom.times import date_and_time, decay_factor, mean_activity_offset
 from pgssd.frames import Array
 from pgssd.progress import Progress
 from pgssd.study import Study
+from pgssd.threads import in_threads
 
 MAX_STORED = 32767
 MAX_IMAGE_INDEX = 65535
@@ -83,13 +84,15 @@ def write_series(
     folder.mkdir(parents=True, exist_ok=True)
     with quiet_pydicom():
         writers = [_SeriesWriter(study, folder, one, injection_s) for one in series]
-    slices = study.grid.shape[0]
-    for slice_index in range(slices):
-        position = decimal(*study.grid.position_mm((slice_index, 0, 0)))
+    positions_mm = study.grid.position_mm(np.outer(np.arange(study.grid.shape[0], dtype=float), (1, 0, 0)))
+
+    def write(slice_index: int) -> None:
+        position = decimal(*positions_mm[slice_index])
         for writer in writers:
             for time_index, pass_index in enumerate(writer.series.pass_indices):
                 writer.write(time_index, slice_index, position, inherit(pass_index, slice_index))
-        progress(slice_index + 1, slices)
+
+    in_threads(write, range(study.grid.shape[0]), progress)
     return [writer.uid for writer in writers]
 
 
@@ -158,16 +161,21 @@ class _SeriesWriter:
         self.encoder.write(self.folder / name, elements)
 
 
-def _quantise(image: Array, scale: float, step: float) -> tuple[str, bytes]:
+def peak(image: Array) -> float:
+    """The largest magnitude."""
+    return max(float(image.max()), -float(image.min()))
+
+
+def _quantise(image: Array, scale: float, step: float) -> tuple[str, memoryview]:
     """The RescaleSlope and the pixels that store `image` x `scale`."""
-    peak = max(float(image.max()), -float(image.min()))
-    if not np.isfinite(peak):
+    top = peak(image)
+    if not np.isfinite(top):
         raise ValueError("An image to be written holds NaN or infinity.")
-    if peak >= step * (MAX_STORED + 0.4):
-        step = max(peak / MAX_STORED, 1e-12)
+    if top >= step * (MAX_STORED + 0.4):
+        step = max(top / MAX_STORED, 1e-12)
     slope = decimal(step * scale)
     if float(slope).is_integer():
         # ITK reads a whole series as integers if its first slope is one.
         slope = decimal(float(slope) * (1 + 2e-8))
     stored = image * np.float32(scale / float(slope))
-    return slope, np.rint(stored, out=stored).astype("<i2").tobytes()
+    return slope, np.rint(stored, out=stored).astype("<i2", order="C").data.cast("B")

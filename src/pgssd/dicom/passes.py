@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from pgssd.dicom.elements import number, text
 from pgssd.dicom.selection import BED_FRACTION
@@ -87,6 +86,8 @@ def arrange(columns: Columns, noun: str = "pass") -> Passes:
 
 def _match(column: list[Slice], neighbour: list[Slice]) -> dict[int, Slice]:
     """The passes of the images at a position that lacks some, from their times and those of a complete position."""
+    from scipy.optimize import linear_sum_assignment  # slow to import, and complete studies do without it
+
     gaps_s = np.subtract.outer([one.start_s for one in column], [one.start_s for one in neighbour])
     return {int(index) + 1: one for one, index in zip(column, linear_sum_assignment(gaps_s**2)[1], strict=True)}
 
@@ -109,7 +110,7 @@ def _grid(columns: Columns) -> Grid:
     row_mm, column_mm = pixel_spacing_mm(first)
     x, y, z = corner_mm(first)
     grid = Grid((len(columns), *first.shape), (spacing_mm, row_mm, column_mm), (x, y, z), orientation(first))
-    regular_mm = [grid.position_mm((index, 0, 0)) for index in range(len(columns))]
+    regular_mm = grid.position_mm(np.outer(np.arange(len(columns), dtype=float), (1, 0, 0)))
     stated_mm = [corner_mm(one.image) for column in columns for one in column]
     errors_mm = stated_mm - np.repeat(regular_mm, list(map(len, columns)), axis=0)
     along_mm, *across_mm = np.abs(errors_mm @ grid.directions.T).max(axis=0)

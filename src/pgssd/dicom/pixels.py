@@ -4,8 +4,9 @@ import math
 import os
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,14 @@ from pydicom.pixels.utils import pixel_array
 from pgssd.dicom.elements import number
 from pgssd.dicom.scan import Image
 from pgssd.errors import Refusal
-from pgssd.frames import ALL, Array, Frames
+from pgssd.frames import ALL, Array, ComputedFrames
 from pgssd.progress import Progress
+from pgssd.workers import Workers
+
+_BATCH_IMAGES = 32
+_SECONDS_PER_PIXEL = 1e-8
+_ROOM_PER_PIXEL = 8
+"""Any type fits. What an image leaves of its room is a hole in the file, which takes no space."""
 
 
 class Undecodable(Exception):
@@ -50,7 +57,7 @@ class Decoder:
             return False
 
 
-class FileFrames(Frames):
+class FileFrames(ComputedFrames):
     """Frames that stay on disk. Compressed images are decoded once, into a temporary file that has no name.
 
     `images` and the rescale to Bq/ml have axes (pass, slice).
@@ -59,21 +66,22 @@ class FileFrames(Frames):
     def __init__(self, images: Sequence[Sequence[Image]], slopes: Array, intercepts: Array, progress: Progress) -> None:
         self._images, self._slopes, self._intercepts = images, slopes, intercepts
         self._decoded: dict[Image, tuple[str, int, int]] = {}
-        encoded = sorted((image for row in images for image in row if image.offset is None), key=lambda one: one.path)
-        if encoded:
-            self._decode(encoded, progress)
+        if encoded := [image for row in images for image in row if image.offset is None]:
+            self._decode(sorted(encoded, key=lambda one: one.path), progress)
 
     def _decode(self, images: list[Image], progress: Progress) -> None:
-        decoder = Decoder()
+        starts = list(accumulate((math.prod(image.shape) for image in images), initial=0))
+        batches = list(_batches([(image, at * _ROOM_PER_PIXEL) for image, at in zip(images, starts, strict=False)]))
         try:
             with tempfile.TemporaryFile() as file:
                 descriptor = os.dup(file.fileno())
-                weakref.finalize(self, os.close, descriptor)
-                for done, image in enumerate(images, 1):
-                    stored = decoder.stored(image)
-                    self._decoded[image] = (stored.dtype.str, descriptor, file.tell())
-                    file.write(stored.tobytes())
-                    progress(done, len(images))
+            weakref.finalize(self, os.close, descriptor)
+            unpack, seconds = partial(_unpack, descriptor), starts[-1] * _SECONDS_PER_PIXEL
+            with Workers(unpack, batches, seconds=seconds, descriptors=[descriptor]) as results:
+                for batch, dtypes in zip(batches, results, strict=True):
+                    for (image, offset), dtype in zip(batch, dtypes, strict=True):
+                        self._decoded[image] = (dtype, descriptor, offset)
+                    progress(len(self._decoded), len(images))
         except OSError as error:
             raise Refusal(
                 f"The compressed images cannot be unpacked into {tempfile.gettempdir()}: {error.strerror}. "
@@ -84,7 +92,7 @@ class FileFrames(Frames):
     def shape(self) -> tuple[int, ...]:
         return (*self._slopes.shape, *self._images[0][0].shape)
 
-    def image(self, pass_index: int, slice_index: int, rows: slice = ALL, columns: slice = ALL) -> Array:
+    def fill(self, out: Array, pass_index: int, slice_index: int, rows: slice = ALL, columns: slice = ALL) -> None:
         image = self._images[pass_index][slice_index]
         dtype, descriptor, offset = self._decoded.get(image) or (image.dtype, None, image.offset or 0)
         wanted = range(image.shape[0])[rows]
@@ -92,11 +100,33 @@ class FileFrames(Frames):
             stored = _read_rows(image, dtype, wanted, descriptor, offset)
         else:
             stored = _read_rows(image, dtype, range(image.shape[0]), descriptor, offset)[rows]
-        values = stored[:, columns].astype(np.float32)
-        values *= self._slopes[pass_index, slice_index]
+        out[...] = stored[:, columns]
+        out *= self._slopes[pass_index, slice_index]
         if intercept := self._intercepts[pass_index, slice_index]:
-            values += intercept
-        return values
+            out += intercept
+
+
+def _batches(placed: Sequence[tuple[Image, int]]) -> Iterator[list[tuple[Image, int]]]:
+    """The frames of one file stay together, so that it is parsed once."""
+    batch: list[tuple[Image, int]] = []
+    for image, offset in placed:
+        if len(batch) >= _BATCH_IMAGES and image.path != batch[-1][0].path:
+            yield batch
+            batch = []
+        batch.append((image, offset))
+    yield batch
+
+
+def _unpack(descriptor: int, placed: Sequence[tuple[Image, int]]) -> list[str]:
+    """Write each image's stored values to an open file, at its offset, and return their types."""
+    decoder, dtypes = Decoder(), []
+    for image, offset in placed:
+        stored = decoder.stored(image)
+        data, written = stored.tobytes(), 0
+        while written < len(data):
+            written += os.pwrite(descriptor, data[written:], offset + written)
+        dtypes.append(stored.dtype.str)
+    return dtypes
 
 
 def _read_rows(image: Image, dtype: str, rows: range, descriptor: int | None, offset: int) -> NDArray[Any]:

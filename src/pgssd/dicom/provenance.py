@@ -1,19 +1,21 @@
 """How a result says where it came from, and is recognised when it comes back."""
 
 from collections.abc import Iterable
+from functools import cache
 
 from pydicom import Dataset
 
 from pgssd import __version__
 from pgssd.dicom.elements import text
-from pgssd.dicom.encoding import encode_item
+from pgssd.dicom.encoding import encode_element, encode_item
 from pgssd.dicom.output import code, dataset
 from pgssd.dicom.scan import Image
 
 _NAME = "pgssd"
-_SOURCE_PURPOSE = encode_item(
+_SOURCE_CODE = encode_item(
     CodeValue="121322", CodingSchemeDesignator="DCM", CodeMeaning="Source image for image processing operation"
 )
+_SOURCE_PURPOSE = encode_item(PurposeOfReferenceCodeSequence=[_SOURCE_CODE])
 
 
 def processing_equipment() -> Dataset:
@@ -32,11 +34,14 @@ def is_own_result(header: Dataset) -> bool:
 def source_items(images: Iterable[Image]) -> list[bytes]:
     """The encoded items of SourceImageSequence."""
     return [
-        encode_item(
-            ReferencedSOPClassUID=image.header.SOPClassUID,
-            ReferencedSOPInstanceUID=image.tags["SOPInstanceUID"],
-            PurposeOfReferenceCodeSequence=[_SOURCE_PURPOSE],
-            **({} if image.frame is None else {"ReferencedFrameNumber": str(image.frame + 1)}),
-        )
+        _class_reference(image.tags["SOPClassUID"])
+        + encode_element("ReferencedSOPInstanceUID", image.tags["SOPInstanceUID"])
+        + (b"" if image.frame is None else encode_element("ReferencedFrameNumber", str(image.frame + 1)))
+        + _SOURCE_PURPOSE
         for image in images
     ]
+
+
+@cache
+def _class_reference(uid: str) -> bytes:
+    return encode_element("ReferencedSOPClassUID", uid)

@@ -13,7 +13,7 @@ from pgssd.dicom.elements import number, quiet_pydicom, terms, text
 from pgssd.dicom.options import ReadOptions
 from pgssd.dicom.passes import Columns, Passes, arrange, common_columns, split_early_bed
 from pgssd.dicom.pixels import FileFrames, Undecodable
-from pgssd.dicom.scan import scan_folder
+from pgssd.dicom.scan import FolderScan, scan_folder
 from pgssd.dicom.selection import Selection, select
 from pgssd.dicom.source import Source
 from pgssd.dicom.stacks import Slice, corner_mm, distinct_headers, find_stacks
@@ -28,7 +28,7 @@ NO_OPTIONS = ReadOptions()
 
 
 def read_study(
-    folder: Path,
+    folder: Path | FolderScan,
     options: ReadOptions = NO_OPTIONS,
     *,
     passes: Collection[int] | None = None,
@@ -37,7 +37,7 @@ def read_study(
     """The dynamic FDG study in a folder, with every pass and the early bed. Its pixels stay on disk until asked for.
 
     `passes` are the passes that the caller will fit. A flawed pass that is not among them is dropped and not refused,
-    and the others keep their numbers.
+    and the others keep their numbers. A scan that has begun may stand for its folder.
     """
     with quiet_pydicom():
         reading = Reading(folder, options, passes, progress)
@@ -49,10 +49,14 @@ class Reading:
     """The steps of reading a folder. Each is done when first needed, and raises a Refusal if it cannot be."""
 
     def __init__(
-        self, folder: Path, options: ReadOptions, wanted: Collection[int] | None = None, progress: Progress = silent
+        self,
+        folder: Path | FolderScan,
+        options: ReadOptions,
+        wanted: Collection[int] | None = None,
+        progress: Progress = silent,
     ) -> None:
         self.options, self.wanted, self.progress = options, wanted, progress
-        self.scan = scan_folder(folder, progress)
+        self.scan = folder.finish(progress) if isinstance(folder, FolderScan) else scan_folder(folder, progress)
         self.stacks, self.unfit = find_stacks(self.scan.images, options)
         self._units: dict[tuple[object, ...], Unit] = {}
 

@@ -37,8 +37,8 @@ def clock_text(seconds: float) -> str:
 
 def date_and_time(seconds: float) -> tuple[str, str]:
     """A DICOM date and time."""
-    moment = to_datetime(seconds)
-    return f"{moment.year:04}{moment:%m%d}", f"{moment:%H%M%S.%f}"
+    date, time = to_datetime(seconds).isoformat(timespec="microseconds").split("T")
+    return date.replace("-", ""), time.replace(":", "")
 
 
 @lru_cache(maxsize=64)

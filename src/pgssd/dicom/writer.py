@@ -1,5 +1,6 @@
 """Results as classic PET, on the source's grid and in its study."""
 
+import re
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -23,6 +24,7 @@ from pgssd.dicom.output import (
     code,
     dataset,
     decimal,
+    peak,
     split_for_image_index,
     write_series,
 )
@@ -34,6 +36,7 @@ from pgssd.dicom.units import weight_kg
 from pgssd.frames import ALL, Array, Frames
 from pgssd.progress import Progress, silent
 from pgssd.study import Study
+from pgssd.threads import in_threads
 
 PATIENT_AND_STUDY = (
     *("TimezoneOffsetFromUTC", "PatientName", "PatientID", "IssuerOfPatientID"),
@@ -52,6 +55,7 @@ _TIMING = (
     *("SeriesDate", "SeriesTime", "AcquisitionDate", "AcquisitionTime"),
     *("ActualFrameDuration", "FrameReferenceTime", "DecayFactor"),
 )
+_PLAIN = re.compile(r"[0-9.+\-eE]{0,16}(\\[0-9.+\-eE]{0,16})*")
 _DIRECTIONS = {"HF": ("102540008", "SCT", "headfirst"), "FF": ("102541007", "SCT", "feet-first")}
 _POSTURES = {
     "S": ("40199007", "SCT", "supine"),
@@ -144,7 +148,7 @@ def write_map(
     header.Units, header.DecayCorrection = _MAP_UNITS[quantity], "ADMIN"
     start_min = study.start_min.min(axis=0, keepdims=True)
     duration_min = (study.start_min + study.duration_min).max(axis=0) - start_min
-    step = max(float(np.abs(volume[index]).max()) for index in indices) / MAX_STORED
+    step = max(in_threads(lambda index: peak(volume[index]), indices)) / MAX_STORED
     return write_series(
         replace(study, frames=_MapFrames(volume), start_min=start_min, duration_min=duration_min, pass_numbers=(1,)),
         folder,
@@ -179,7 +183,7 @@ def _inherited(sources: Sequence[Slice], keywords: Sequence[str]) -> dict[str, V
 
 def _is_plain(value: str) -> bool:
     """Whether a date, time or decimal string has nothing foreign in it, and no value too long."""
-    return bool(value) and not set(value) - set("0123456789.+-eE\\") and max(map(len, value.split("\\"))) <= 16
+    return bool(value and _PLAIN.fullmatch(value))
 
 
 def _window_top(values: Array) -> float:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage, stats
+from scipy import ndimage
 
 from pgssd.body import bounding_box
 from pgssd.frames import Mask
@@ -51,8 +51,9 @@ class AortaCurve:
 
     def trend_per_min(self, reference: NDArray[np.float64] | float = 1.0) -> tuple[float, float]:
         """The slope of log(aorta / reference), and its standard error from the scatter about that line."""
-        line = stats.linregress(self.time_min, np.log(np.maximum(self.blood_bq_ml / reference, 1e-9)))
-        return float(line.slope), float(line.stderr)
+        logs = np.log(np.maximum(self.blood_bq_ml / reference, 1e-9))
+        (slope, _), covariance = np.polyfit(self.time_min, logs, 1, cov=True)
+        return float(slope), float(np.sqrt(covariance[0, 0]))
 
 
 def centre_of(mask: Mask, grid: Grid) -> Points:

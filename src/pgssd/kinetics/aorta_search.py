@@ -11,17 +11,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from pgssd.body import CELL
+from pgssd.body import CELL, sum_cells
 from pgssd.frames import Array
 from pgssd.grid import Grid
 from pgssd.kinetics.aorta import Points
 from pgssd.kinetics.input_function import feng
-from pgssd.kinetics.patlak import Patlak
+from pgssd.kinetics.patlak import Patlak, mix_rows
 from pgssd.study import Study
+from pgssd.threads import in_threads
 
 _CELL_MM = (8.0, 4.0, 4.0)
 _HALF_BOX_MM = 124.0
@@ -106,10 +106,14 @@ def _coarse_maps(study: Study) -> _Maps:
     end_min = float((study.start_min + study.duration_min).max())
     patlak = Patlak.for_study(study, feng(end_min=max(end_min, 60)))
     ki, intercept = parameters = np.empty((2, *shape), np.float32)
-    for slab in range(shape[0]):
+    solver = patlak.solver_array
+
+    def fit(slab: int) -> None:
         slices = slice(slab * cell[0], (slab + 1) * cell[0])
-        fit = patlak.select(slices=slices).fit(torch.from_numpy(study.frames.block(slices, rows, columns)))
-        parameters[:, slab] = torch.nn.functional.avg_pool3d(fit, cell.tolist())[:, 0].numpy()
+        voxels = mix_rows(solver[slices], study.frames.block(slices, rows, columns))
+        parameters[:, slab] = sum_cells(voxels, cell.tolist())[:, 0] / cell.prod()
+
+    in_threads(fit, range(shape[0]))
 
     stretched_min = (patlak.design[..., 0] / patlak.design[..., 1]).mean(dim=0).numpy()
     middle_min = float(stretched_min.mean())

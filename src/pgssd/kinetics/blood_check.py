@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from pgssd.errors import Refusal
 from pgssd.kinetics.aorta import AortaCurve
@@ -32,7 +32,7 @@ class BloodCheck:
     def of(cls, function: InputFunction, aorta: AortaCurve, plasma_to_blood: float) -> "BloodCheck":
         expected = np.maximum(aorta.expected(function), 1e-9)
         trend, error = aorta.trend_per_min(expected)
-        noise = error * float(stats.t.isf(_FALSE_ALARMS / 2, max(len(expected) - 2, 1)))
+        noise = error * float(special.stdtrit(max(len(expected) - 2, 1), 1 - _FALSE_ALARMS / 2))
         level = float(np.median(expected / (aorta.blood_bq_ml * plasma_to_blood)))
         return cls(level, -trend, error, TREND_PER_MIN + noise)
 

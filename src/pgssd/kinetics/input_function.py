@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.integrate import cumulative_trapezoid
 
 Times = NDArray[np.float64]
 
@@ -38,13 +37,18 @@ class InputFunction:
         end_min = float((start_min + duration_min).max())
         times = np.union1d(np.arange(0, end_min, _STEP_MIN), [*self.time_min[self.time_min < end_min], end_min])
         plasma = self.at(times)
-        integral = cumulative_trapezoid(plasma, times, initial=0)
+        integral = _integral(times, plasma)
         return frame_mean(times, integral, start_min, duration_min), frame_mean(times, plasma, start_min, duration_min)
+
+
+def _integral(time_min: Times, curve: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The area up to each time, by trapezoids."""
+    return np.r_[0, np.cumsum(np.diff(time_min) * (curve[1:] + curve[:-1]) / 2)]
 
 
 def frame_mean(time_min: Times, curve: NDArray[np.float64], start_min: Times, duration_min: Times) -> Times:
     """The mean of a finely sampled curve over each frame."""
-    area = cumulative_trapezoid(curve, time_min, initial=0)
+    area = _integral(time_min, curve)
     return (np.interp(start_min + duration_min, time_min, area) - np.interp(start_min, time_min, area)) / duration_min
 
 

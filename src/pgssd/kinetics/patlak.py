@@ -3,21 +3,34 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pgssd.body_map import BodyMap, Map
 from pgssd.errors import Refusal
-from pgssd.frames import ALL, Array, Frames
+from pgssd.frames import ALL, Array, Frames, PatchedFrames
 from pgssd.kinetics.input_function import InputFunction
 from pgssd.study import Study
+from pgssd.threads import in_threads
+
+Map_co = TypeVar("Map_co", bound=Map, covariant=True)
 
 
 def mix(matrices: Tensor, volumes: Tensor) -> Tensor:
     """Apply a matrix per slice, (..., slice, out, in), to volumes with axes (..., in, slice, row, column)."""
     mixed = matrices.to(volumes) @ volumes.flatten(-2).transpose(-3, -2)
     return mixed.transpose(-3, -2).unflatten(-1, volumes.shape[-2:])
+
+
+def mix_rows(matrices: Array, volumes: Array, out: Array | None = None) -> Array:
+    """`mix` for arrays and for use in threads: the product for one row is too small for BLAS to start its own."""
+    if out is None:
+        out = np.empty((matrices.shape[1], *volumes.shape[1:]), np.float32)
+    np.matmul(matrices[:, None], volumes.transpose(1, 2, 0, 3), out=out.transpose(1, 2, 0, 3))
+    return out
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +70,11 @@ class Patlak:
         return self.covariance @ (self.weights[..., None] * self.design).mT
 
     @property
+    def solver_array(self) -> Array:
+        """The solver as `mix_rows` takes it."""
+        return self.solver.float().contiguous().cpu().numpy()
+
+    @property
     def frame_weights(self) -> Tensor:
         """The weights in float32, shaped to multiply frames."""
         return self.weights.mT[..., None, None].float()
@@ -91,17 +109,40 @@ class Patlak:
 
 
 @dataclass(frozen=True, eq=False)
-class PatlakMaps:
+class PatlakMaps(Generic[Map_co]):
     """The fit of every voxel, with axes (slice, row, column)."""
 
-    ki_per_min: Array
-    intercept: Array
+    ki_per_min: Map_co
+    intercept: Map_co
 
 
-def fit_maps(frames: Frames, patlak: Patlak) -> PatlakMaps:
+def fit_maps(frames: Frames, patlak: Patlak) -> PatlakMaps[Array]:
     """Fit a whole study, one slice at a time."""
-    ki, intercept = (np.empty(frames.shape[1:], np.float32) for _ in range(2))
-    for index in range(len(ki)):
-        part = slice(index, index + 1)
-        ki[part], intercept[part] = mix(patlak.solver[part], torch.from_numpy(frames.block(part))).numpy()
-    return PatlakMaps(ki, intercept)
+    solver, maps = patlak.solver_array, np.empty((2, *frames.shape[1:]), np.float32)
+
+    def fit(part: slice) -> None:
+        mix_rows(solver[part], frames.block(part), maps[:, part])
+
+    in_threads(fit, [slice(index, index + 1) for index in range(frames.shape[1])])
+    return PatlakMaps(*maps)
+
+
+def fit_both(before: Frames, after: Frames, patlak: Patlak) -> tuple[PatlakMaps[Map], PatlakMaps[Array]]:
+    """Fit frames before and after a change. Where it is a patch, the voxels around it are fitted and held only once."""
+    maps = fit_maps(before, patlak)
+    if after is before:
+        return maps, maps
+    if not (isinstance(after, PatchedFrames) and after.base is before):
+        return maps, fit_maps(after, patlak)
+    solver, volumes = patlak.solver_array, (maps.ki_per_min, maps.intercept)
+
+    def exchange(index: int) -> list[Array]:
+        inside = after.mask[index]
+        old = [volume[index][inside] for volume in volumes]
+        new = np.einsum("kp,pv->kv", solver[index], after.values_bq_ml[index])
+        for volume, values in zip(volumes, new, strict=True):
+            volume[index][inside] = values
+        return old
+
+    ki, intercept = zip(*in_threads(exchange, range(len(solver))), strict=True)
+    return PatlakMaps(BodyMap(after.mask, ki, maps.ki_per_min), BodyMap(after.mask, intercept, maps.intercept)), maps

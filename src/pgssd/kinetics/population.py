@@ -4,7 +4,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
 
 from pgssd.errors import Refusal
 from pgssd.frames import Mask
@@ -59,8 +58,10 @@ def _covers_window(aorta: AortaCurve, usable: Mask, inside: Mask) -> bool:
 
 def _on_curve(population: InputFunction, aorta: AortaCurve, considered: Mask, is_fitted: Mask) -> Mask:
     """The considered passes whose ratio to the population curve follows a robust line, near the fitted passes'."""
+    from scipy.stats import siegelslopes  # slow to import, and studies with blood do without it
+
     ratio = np.log(np.maximum(aorta.blood_bq_ml, 1e-9) / np.maximum(aorta.expected(population), 1e-9))
-    slope, intercept = stats.siegelslopes(ratio[considered], aorta.time_min[considered])
+    slope, intercept = siegelslopes(ratio[considered], aorta.time_min[considered])
     residuals = np.abs(ratio - slope * aorta.time_min - intercept)
     tolerance = max(_PASS_TOLERANCE, 4.5 * float(np.median(residuals[is_fitted])))
     return considered & (residuals < tolerance) & (np.abs(ratio - np.median(ratio[is_fitted])) < 0.3)

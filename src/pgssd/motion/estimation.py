@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,7 +36,7 @@ class Displacement:
 
     @property
     def moved(self) -> bool:
-        return self.sure_mm(_SHARE) >= MOVED_MM
+        return self.size_mm >= MOVED_MM and self.sure_mm(_SHARE) >= MOVED_MM
 
     def sure_mm(self, quantile: float) -> float:
         """A quantile over the body, with offsets within their error taken as none."""
@@ -46,10 +47,8 @@ class Displacement:
 def coarse_passes(study: Study, body: Mask) -> tuple[Registration, Tensor]:
     """The passes on cells, smoothed, each in units of its own mean."""
     cells = Cells.around(body, study.grid, _CELL_MM, margin_mm=_MARGIN_MM)
-    images, inside = torch.empty(len(study.pass_numbers), *cells.shape), torch.empty(cells.shape)
-    for index, layer in enumerate(cells.layers()):
-        images[:, index] = cells.mean(torch.from_numpy(study.frames.block(*layer)))
-        inside[index] = cells.mean(torch.from_numpy(body[layer])[None].float())[0]
+    images = cells.means(len(study.pass_numbers), lambda layer: study.frames.block(*layer))
+    (inside,) = cells.means(1, lambda layer: body[layer][None].astype(np.float32))
     for image in images:
         image[:] = blur(image, 0.7) / image.mean().clamp(min=1e-6)
     return Registration(cells, inside), images

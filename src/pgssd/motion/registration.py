@@ -7,7 +7,9 @@ fixed accuracy, and blocks that disagree with the rest count for less.
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations_with_replacement
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -33,13 +35,27 @@ _SETTLED_MM = 0.25
 class Field:
     """Where a pass shows what the template shows, as offsets in mm along the array's axes.
 
-    `coefficients` has axes (term, 3). `offsets_mm`, with axes (block, 3), is the field at the blocks, and `sd_mm` its
-    standard error along itself.
+    `coefficients` has axes (term, 3), and `factor` is the Cholesky factor of their precision. `basis` holds the terms
+    at the blocks.
     """
 
     coefficients: Tensor
-    offsets_mm: Tensor
-    sd_mm: Tensor
+    factor: Tensor
+    basis: Tensor
+
+    @cached_property
+    def offsets_mm(self) -> Tensor:
+        """The field at the blocks, with axes (block, 3)."""
+        return self.basis @ self.coefficients
+
+    @cached_property
+    def sd_mm(self) -> Tensor:
+        """Its standard error along itself."""
+        basis, along = self.basis, functional.normalize(self.offsets_mm, dim=1)
+        covariance = torch.cholesky_inverse(self.factor).float().view(-1, 3, basis.shape[1], 3)
+        spread = (basis @ covariance.flatten(1)).view(len(basis), 3, -1, 3)
+        variance = (along[:, :, None] * (spread * basis[:, None, :, None]).sum(dim=2) * along[:, None]).sum(dim=(1, 2))
+        return variance.clamp(min=0).sqrt()
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,18 +77,15 @@ class Registration:
             coefficients, factor = self._fit(information, pull + (information @ (basis @ before)[..., None])[..., 0])
             if (basis @ (coefficients - before)).norm(dim=1).quantile(0.9) < _SETTLED_MM:
                 break
-        offsets_mm = basis @ coefficients
-        covariance = torch.cholesky_inverse(factor).float().view(-1, 3, basis.shape[1], 3)
-        along = functional.normalize(offsets_mm, dim=1)
-        spread = (basis @ covariance.flatten(1)).view(len(basis), 3, -1, 3)
-        variance = (along[:, :, None] * (spread * basis[:, None, :, None]).sum(dim=2) * along[:, None]).sum(dim=(1, 2))
-        return Field(coefficients, offsets_mm, variance.clamp(min=0).sqrt())
+        return Field(coefficients, factor, basis)
 
     def _fit(self, information: Tensor, pull: Tensor) -> tuple[Tensor, Tensor]:
         """The coefficients and the Cholesky factor of their precision, at the stiffness with the most evidence."""
         basis, (orders, waviness) = self._basis, self._terms
-        normal = torch.stack([basis.T @ (part[:, None] * basis) for part in information.flatten(1).T])
-        normal = normal.unflatten(0, (3, 3)).permute(2, 0, 3, 1).flatten(2).flatten(0, 1).double()
+        normal = torch.empty(basis.shape[1], 3, basis.shape[1], 3, dtype=torch.float64)
+        for one, other in combinations_with_replacement(range(3), 2):
+            normal[:, one, :, other] = normal[:, other, :, one] = basis.T @ (information[:, other, one, None] * basis)
+        normal = normal.flatten(2).flatten(0, 1)
         target = (basis.T @ pull).view(-1, 1).double()
         rigid = (orders.sum(dim=1, keepdim=True) <= 1) & (orders == 0)
         fits = []
@@ -136,7 +149,7 @@ class Registration:
     def _basis(self) -> Tensor:
         """The terms at the blocks' centres, with axes (block, term)."""
         orders, _ = self._terms
-        places = torch.unravel_index(self._blocks, self.cells.shape)
+        places = map(torch.from_numpy, np.unravel_index(self._blocks.numpy(), self.cells.shape))  # torch's loads sympy
         factors = [
             _waves(place.float().mean(dim=1), size, int(order.max()) + 1)[:, order]
             for place, size, order in zip(places, self.cells.shape, orders.T, strict=True)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pgssd.body import bounding_box
 from pgssd.cells import Cells
-from pgssd.frames import ALL, Array, Frames, Mask, SelectedFrames
+from pgssd.frames import ALL, Array, ComputedFrames, Frames, Mask, SelectedFrames
 from pgssd.study import Study
 
 _SLAB = 64
@@ -27,7 +27,7 @@ class Rectangle:
 
 
 @dataclass(frozen=True, eq=False)
-class MovedFrames(Frames):
+class MovedFrames(ComputedFrames):
     """Other frames with some passes resampled: by pass index, then by slice."""
 
     base: Frames
@@ -37,12 +37,14 @@ class MovedFrames(Frames):
     def shape(self) -> tuple[int, ...]:
         return self.base.shape
 
-    def image(self, pass_index: int, slice_index: int, rows: slice = ALL, columns: slice = ALL) -> Array:
+    def fill(self, out: Array, pass_index: int, slice_index: int, rows: slice = ALL, columns: slice = ALL) -> None:
         if (new := self.rectangles.get(pass_index, {}).get(slice_index)) is None:
-            return self.base.image(pass_index, slice_index, rows, columns)
-        image = self.base.image(pass_index, slice_index).copy()
-        image[new.box] = np.multiply(new.values, new.scale_bq_ml, dtype=np.float32)
-        return image[rows, columns]
+            self.base.fill(out, pass_index, slice_index, rows, columns)
+        elif rows == columns == ALL:
+            self.base.fill(out, pass_index, slice_index)
+            np.multiply(new.values, new.scale_bq_ml, out=out[new.box], dtype=np.float32)
+        else:
+            out[...] = self.image(pass_index, slice_index)[rows, columns]
 
 
 def resample(study: Study, pass_index: int, body: Mask, cells: Cells, offsets_mm: Array) -> dict[int, Rectangle]:

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import signal
+from scipy import fft
 
+from pgssd.body_map import Map
 from pgssd.frames import Array
 from pgssd.grid import Grid
 from pgssd.kinetics.patlak import Patlak, PatlakMaps
@@ -63,7 +64,7 @@ class Measured:
 
 
 def measure_values(
-    regions: Sequence[Region], study: Study, maps: PatlakMaps, errors: Sequence[float], mrglu_per_ki: float | None
+    regions: Sequence[Region], study: Study, maps: PatlakMaps[Map], errors: Sequence[float], mrglu_per_ki: float | None
 ) -> list[Values]:
     """The regions in some frames and their maps. Each image is read once, however many regions cross it.
 
@@ -134,10 +135,14 @@ def _sphere(grid: Grid) -> Array:
     return (counts / counts.sum()).astype(np.float32)
 
 
-def _peak(volume: Array, region: Region, sphere: Array) -> float:
+def _peak(volume: Map, region: Region, sphere: Array) -> float:
     """The highest mean of a sphere centred on one of the region's voxels. Beyond the grid, its edge is repeated."""
-    indices = (
+    indices = [
         np.arange(part.start - width // 2, part.stop + width // 2).clip(0, size - 1)
         for part, width, size in zip(region.box, sphere.shape, volume.shape, strict=True)
-    )
-    return float(signal.fftconvolve(volume[np.ix_(*indices)], sphere, mode="valid")[region.inside].max())
+    ]
+    box = volume[tuple(slice(index[0], index[-1] + 1) for index in indices)]
+    shape = [fft.next_fast_len(len(index), real=True) for index in indices]
+    spectrum = fft.rfftn(box[np.ix_(*(index - index[0] for index in indices))], shape) * fft.rfftn(sphere, shape)
+    whole = tuple(slice(width - 1, len(index)) for width, index in zip(sphere.shape, indices, strict=True))
+    return float(fft.irfftn(spectrum, shape)[whole][region.inside].max())

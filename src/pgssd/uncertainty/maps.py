@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgssd.cells import Cells
+from pgssd.body_map import BodyMap, Map
+from pgssd.cells import Cells, Layer
 from pgssd.frames import Array, Mask
-from pgssd.kinetics.patlak import Patlak, mix
+from pgssd.kinetics.patlak import Patlak, mix_rows
 from pgssd.study import Study
-from pgssd.uncertainty.body_map import BodyMap
 from pgssd.uncertainty.region_error import RegionErrors
 from pgssd.uncertainty.residuals import faster_half, residual_basis
 from pgssd.uncertainty.sample import NoiseSample
@@ -43,7 +43,7 @@ class Uncertainty:
 
 @torch.inference_mode()
 def ki_uncertainty(
-    fitted: Study, denoised: Study, patlak: Patlak, conventional_ki: Array, denoised_ki: Array
+    fitted: Study, denoised: Study, patlak: Patlak, conventional_ki: Map, denoised_ki: Array
 ) -> Uncertainty:
     """The uncertainty of `denoised_ki`. Where nothing was denoised, give `fitted` and its Ki twice."""
     body, basis = fitted.survey.body, residual_basis(patlak)
@@ -73,12 +73,15 @@ def _variance_and_fit_error(fitted: Study, basis: Tensor, cells: Cells) -> tuple
     Variances are smoothed as multiples of the activity, so that a hot spot keeps its own. The noise alone is the faster
     half of the residuals, as a geometric mean over a wide neighbourhood, which a small misfit hardly moves.
     """
-    activity, misfit, noise = (torch.empty(cells.shape) for _ in range(3))
-    for index, layer in enumerate(cells.layers()):
-        frames = torch.from_numpy(fitted.frames.block(*layer))
-        squares = mix(basis[layer[0]], frames).square_()
-        parts = torch.stack([part.mean(dim=0) for part in (frames, squares, faster_half(squares))])
-        activity[index], misfit[index], noise[index] = cells.mean(parts)
+    matrices = np.ascontiguousarray(basis.numpy())
+
+    def per_voxel(layer: Layer) -> Array:
+        frames = fitted.frames.block(*layer)
+        squares = mix_rows(matrices[layer[0]], frames)
+        squares *= squares
+        return np.stack([part.mean(axis=0) for part in (frames, squares, faster_half(squares))])
+
+    activity, misfit, noise = cells.means(3, per_voxel)
     activity.clamp_(min=0).add_(0.02 * activity.mean())
     misfit, noise = (cells.smooth(part.div_(activity), _NEAR_MM) for part in (misfit, noise))
     floor, weights = _LEAST_NOISE**2 * activity, activity.sqrt()
@@ -86,17 +89,19 @@ def _variance_and_fit_error(fitted: Study, basis: Tensor, cells: Cells) -> tuple
     return activity.mul_(misfit).add_(1e-8), misfit.add_(floor).div_(noise.add_(floor)).sqrt_()
 
 
-def _denoised_share(conventional_ki: Array, ki: Array, variance: Tensor, passed: float, cells: Cells) -> Tensor:
+def _denoised_share(conventional_ki: Map, ki: Array, variance: Tensor, passed: float, cells: Cells) -> Tensor:
     """The mean squared error of denoised Ki over the conventional `variance`.
 
     A denoiser averages widely where Ki is flat, and little where it has detail; the constants of that law are fitted
     to simulations. Noise that is `passed` on to the denoised frames stays in any case. Where denoising removed more
     than the noise can explain, the excess is bias.
     """
-    mean, square, removed = (torch.empty(cells.shape) for _ in range(3))
-    for index, layer in enumerate(cells.layers()):
-        parts = np.stack([ki[layer], ki[layer] ** 2, (conventional_ki[layer] - ki[layer]) ** 2])
-        mean[index], square[index], removed[index] = cells.mean(torch.from_numpy(parts))
+
+    def per_voxel(layer: Layer) -> Array:
+        values = ki[layer]
+        return np.stack([values, values**2, (conventional_ki[layer] - values) ** 2])
+
+    mean, square, removed = cells.means(3, per_voxel)
     detail = cells.smooth(square, _NEAR_MM).sub_(cells.smooth(mean, _NEAR_MM).square_()).clamp_(min=0).div_(variance)
     share = detail.pow_(_DETAIL_POWER).mul_(_DETAIL_SHARE).add_(max(passed, _FLAT_SHARE)).clamp_(max=1)
     return share.add_(cells.smooth(removed.div_(variance), _NEAR_MM).sub_(_MOST_REMOVED).clamp_(min=0))

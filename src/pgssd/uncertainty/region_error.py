@@ -7,8 +7,8 @@ import numpy as np
 from scipy import fft
 
 from pgssd.body import bounding_box
+from pgssd.body_map import BodyMap, Map
 from pgssd.frames import Array, Mask
-from pgssd.uncertainty.body_map import BodyMap
 
 
 class RegionError(NamedTuple):
@@ -27,7 +27,7 @@ class RegionErrors:
     """
 
     conventional_sd_per_min: BodyMap
-    conventional_ki: Array
+    conventional_ki: Map
     denoised_ki: Array
     correlation: Array
 

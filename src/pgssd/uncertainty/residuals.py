@@ -1,9 +1,14 @@
 """What the Patlak fit leaves of the frames, as independent samples."""
 
+from typing import TypeVar
+
 import torch
 from torch import Tensor
 
+from pgssd.frames import Array
 from pgssd.kinetics.patlak import Patlak
+
+Samples = TypeVar("Samples", Tensor, Array)
 
 
 def residual_basis(patlak: Patlak) -> Tensor:
@@ -18,5 +23,5 @@ def residual_basis(patlak: Patlak) -> Tensor:
     return (torch.linalg.qr(columns * roots).Q[..., 2:] * roots).mT.float()
 
 
-def faster_half(samples: Tensor) -> Tensor:
+def faster_half(samples: Samples) -> Samples:
     return samples[len(samples) // 2 :]

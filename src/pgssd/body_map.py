@@ -12,13 +12,15 @@ from pgssd.frames import ALL, Array, Mask
 
 @dataclass(frozen=True, eq=False)
 class BodyMap:
-    """A float32 map with axes (slice, row, column) that is 0 outside `body`. `values` holds each slice's body voxels.
+    """A float32 map with axes (slice, row, column) whose `values` are each slice's voxels of `body`.
 
-    Index it like an array, by integers and slices or by a mask. `np.asarray` gives all of it.
+    Elsewhere it is 0, or the map `around`. Index it like an array, by integers and slices or by a mask. `np.asarray`
+    gives all of it.
     """
 
     body: Mask
     values: Sequence[Array]
+    around: Array | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -44,6 +46,9 @@ class BodyMap:
         return np.concatenate([part[::7] for part in self.values])
 
     def _image(self, index: int) -> Array:
-        image = np.zeros(self.shape[1:], np.float32)
+        image = np.zeros(self.shape[1:], np.float32) if self.around is None else self.around[index].copy()
         image[self.body[index]] = self.values[index]
         return image
+
+
+Map = Array | BodyMap
