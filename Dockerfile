@@ -20,10 +20,8 @@ ENV HOLOSCAN_APPLICATION=/opt/holoscan/app \
     HOLOSCAN_PKG_MANIFEST_PATH=/etc/holoscan/pkg.json
 
 # CUDA comes with PyPI's torch, and the driver from the host's container runtime.
-# MONAI asks for the user's name, and without USER fails for a --user that the image does not know.
 ENV PATH=/opt/venv/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin \
     LANG=C.UTF-8 \
-    USER=holoscan \
     PYTHONUNBUFFERED=1 \
     NVIDIA_VISIBLE_DEVICES=all \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility
@@ -32,7 +30,7 @@ RUN apt-get update \
  && apt-get install --yes --no-install-recommends ca-certificates python3-venv \
  && rm -rf /var/lib/apt/lists/* \
  && python3 -m venv /opt/venv \
- && useradd --uid 1000 --user-group --create-home holoscan
+ && useradd --uid 1000 --user-group --home-dir /tmp holoscan
 
 # The dependencies have a layer of their own, which a change to the source leaves alone.
 ARG PIP_OPTIONS=""
@@ -57,6 +55,8 @@ RUN pip install --no-cache-dir $PIP_OPTIONS --no-deps . \
  && install -d -o holoscan -g holoscan -m 700 $HOLOSCAN_WORKDIR/spool \
  && rm -rf /tmp/source
 
+# MONAI needs a user's name and CuPy a home to write to, even for a --user that the image does not know.
+ENV USER=holoscan HOME=/tmp
 WORKDIR $HOLOSCAN_WORKDIR
 USER 1000:1000
 ENTRYPOINT ["python", "-P", "-m", "pgssd.app.entrypoint"]
