@@ -6,6 +6,7 @@ import math
 import struct
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ _FROM_DICOM = {
 }
 _NOT_IN_DICOM = (
     *("InjectedMass", "InjectedMassUnits", "SpecificRadioactivity", "SpecificRadioactivityUnits"),
-    "ModeOfAdministration",
+    *("ModeOfAdministration", "AcquisitionMode"),
 )
 _TIMING_NOTE = (
     "The slices of a frame were acquired at different times. FrameTimesStart and FrameDuration span each whole pass "
@@ -67,7 +68,6 @@ def _scan(study: Study) -> dict[str, Any]:
         "TracerRadionuclide": "F18",
         **({"InjectedRadioactivity": dose_bq / 1e6, "InjectedRadioactivityUnits": "MBq"} if dose_bq else {}),
         **dict.fromkeys(_NOT_IN_DICOM, "n/a"),
-        "AcquisitionMode": "dynamic",
         "TimeZero": f"{study.source.injection:%H:%M:%S}",
         "InjectionStart": 0,
         "ScanStart": _seconds(study.start_min.min()),
@@ -102,17 +102,20 @@ def _write(
     sidecar: Mapping[str, Any],
     progress: Progress,
 ) -> None:
-    """SimpleITK writes only whole images. So it writes the header, for one voxel, and the images follow one by one."""
     stem.parent.mkdir(exist_ok=True)
-    voxel, scratch = to_image(np.zeros((1, 1, 1), np.float32), grid), stem.with_suffix(".nii")
-    scratch.write_bytes(bytes(1024))  # a full disk then raises an OSError, which SimpleITK would not
-    sitk.WriteImage(voxel, scratch)
-    header = bytearray(scratch.read_bytes()[: -np.float32().nbytes])
-    scratch.unlink()
-    struct.pack_into(f"={len(shape) + 1}h", header, _DIM_OFFSET, len(shape), *reversed(shape))
     with gzip.open(stem.with_suffix(".nii.gz"), "wb", compresslevel=1) as file:
-        file.write(header)
+        file.write(_header(shape, grid))
         for done, image in enumerate(images, 1):
             file.write(image.astype(np.float32, copy=False).tobytes())
             progress(done, math.prod(shape[:-2]))
     stem.with_suffix(".json").write_text(json.dumps(sidecar, indent=2) + "\n")
+
+
+def _header(shape: tuple[int, ...], grid: Grid) -> bytearray:
+    """SimpleITK writes only images that are whole in memory, so this is its header for one voxel, with other sizes."""
+    voxel = np.zeros((1, 1, 1), np.float32)
+    with NamedTemporaryFile(suffix=".nii") as file:
+        sitk.WriteImage(to_image(voxel, grid), file.name)
+        header = bytearray(Path(file.name).read_bytes()[: -voxel.nbytes])
+    struct.pack_into(f"={len(shape) + 1}h", header, _DIM_OFFSET, len(shape), *reversed(shape))
+    return header
