@@ -1,5 +1,7 @@
-"""How a command's process ends: on a refusal with one message, and on a signal after it has cleaned up."""
+"""How a command's process starts, and how it ends: on a refusal with one message, on a signal after cleaning up."""
 
+import gc
+import importlib.util
 import os
 import signal
 import sys
@@ -30,6 +32,32 @@ def _stop(number: int, frame: FrameType | None) -> None:
 def printable(text: str) -> str:
     """Text with its control characters spelled out, so that a file name or a header cannot steer the terminal."""
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in text)
+
+
+@contextmanager
+def loading_modules() -> Iterator[None]:
+    """Modules live until the process ends, so the garbage collector need not search them, now or at the exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def import_monai_deploy() -> None:
+    """Import MONAI Deploy without MONAI, in whose folder it lies, and which would load all of itself for seconds.
+
+    MONAI can still be imported afterwards.
+    """
+    import pgssd.operators  # noqa: F401  (readies the process, so it comes before MONAI Deploy)
+
+    if "monai" not in sys.modules and (spec := importlib.util.find_spec("monai")):
+        sys.modules["monai"] = importlib.util.module_from_spec(spec)
+        try:
+            importlib.import_module("monai.deploy")
+        finally:
+            del sys.modules["monai"]
 
 
 @contextmanager

@@ -3,13 +3,14 @@
 import logging
 import os
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from pgssd.app.options import Config, with_settings
-from pgssd.app.process import printable
+from pgssd.app.process import import_monai_deploy, loading_modules, printable
 from pgssd.app.terminal import progress_bars, set_up_logging
 from pgssd.errors import Refusal
 from pgssd.settings import NETWORKS, Settings, load_settings
@@ -56,15 +57,20 @@ def run(
 
 def run_application(input: Path, output: Path, settings: Settings) -> dict[str, Any]:
     """Run the job with progress bars, print its warnings and return its record."""
-    with progress_bars() as display:
+    with progress_bars() as display, ExitStack() as stack:
         loading = display("Loading")
-        from pgssd.app.application import PgssdApplication
-        from pgssd.job import Adapt, open_job
+        with loading_modules():
+            from pgssd.dicom.scan import FolderScan
 
-        adapt: Adapt | None = None
-        if settings.adapt:
-            from pgssd.training.adapt import adapt
-        with open_job(input, output, settings, adapt=adapt, display=display) as job:
+            scan = stack.enter_context(FolderScan(input))  # other processes read the headers while the rest loads
+            import_monai_deploy()
+            from pgssd.app.application import PgssdApplication
+            from pgssd.job import Adapt, open_job
+
+            adapt: Adapt | None = None
+            if settings.adapt:
+                from pgssd.training.adapt import adapt
+        with open_job(input, output, settings, adapt=adapt, display=display, scan=scan) as job:
             loading(1, 1)
             record = PgssdApplication(job).execute()
     for label, key in (("Failed check", "failures"), ("Warning", "warnings")):

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,7 +84,8 @@ def _write_images(job: Job, fit: Fit, labels: _Labels) -> Written:
     yield "denoised", {"description": description, "series_uids": uids}
 
     for name, quantity, volume, description, derivation in _maps(job, fit, labels):
-        with job.step(f"Writing {name}") as progress:
+        with job.step(f"Writing {name}") as progress, ThreadPoolExecutor(1) as beside:
+            digest = beside.submit(_sha256, volume)
             uids = write_map(
                 fit.denoised.kinetics.passes.fitted,
                 volume,
@@ -93,10 +95,14 @@ def _write_images(job: Job, fit: Fit, labels: _Labels) -> Written:
                 derivation=derivation,
                 progress=progress,
             )
-            digest = hashlib.sha256()
-            for index in range(volume.shape[0]):
-                digest.update(volume[index].data)
-        yield name, {"description": description, "series_uids": uids, "values_sha256": digest.hexdigest()}
+        yield name, {"description": description, "series_uids": uids, "values_sha256": digest.result()}
+
+
+def _sha256(volume: Volume) -> str:
+    digest = hashlib.sha256()
+    for index in range(volume.shape[0]):
+        digest.update(volume[index].data)
+    return digest.hexdigest()
 
 
 def _maps(job: Job, fit: Fit, labels: _Labels) -> Iterator[tuple[str, Quantity, Volume, str, str]]:

@@ -22,9 +22,7 @@ from pgssd.progress import Progress
 from pgssd.workers import Workers
 
 _BATCH_IMAGES = 32
-_SECONDS_PER_PIXEL = 1e-8
-_ROOM_PER_PIXEL = 8
-"""Any type fits. What an image leaves of its room is a hole in the file, which takes no space."""
+_SECONDS_PER_BYTE = 1e-8
 
 
 class Undecodable(Exception):
@@ -70,13 +68,13 @@ class FileFrames(ComputedFrames):
             self._decode(sorted(encoded, key=lambda one: one.path), progress)
 
     def _decode(self, images: list[Image], progress: Progress) -> None:
-        starts = list(accumulate((math.prod(image.shape) for image in images), initial=0))
-        batches = list(_batches([(image, at * _ROOM_PER_PIXEL) for image, at in zip(images, starts, strict=False)]))
+        starts = list(accumulate(map(_size, images), initial=0))
+        batches = list(_batches(list(zip(images, starts, strict=False))))
         try:
             with tempfile.TemporaryFile() as file:
                 descriptor = os.dup(file.fileno())
             weakref.finalize(self, os.close, descriptor)
-            unpack, seconds = partial(_unpack, descriptor), starts[-1] * _SECONDS_PER_PIXEL
+            unpack, seconds = partial(_unpack, descriptor), starts[-1] * _SECONDS_PER_BYTE
             with Workers(unpack, batches, seconds=seconds, descriptors=[descriptor]) as results:
                 for batch, dtypes in zip(batches, results, strict=True):
                     for (image, offset), dtype in zip(batch, dtypes, strict=True):
@@ -106,6 +104,11 @@ class FileFrames(ComputedFrames):
             out += intercept
 
 
+def _size(image: Image) -> int:
+    """The bytes of its stored values."""
+    return math.prod(image.shape) * math.ceil(int(image.header.BitsAllocated) / 8)
+
+
 def _batches(placed: Sequence[tuple[Image, int]]) -> Iterator[list[tuple[Image, int]]]:
     """The frames of one file stay together, so that it is parsed once."""
     batch: list[tuple[Image, int]] = []
@@ -122,6 +125,8 @@ def _unpack(descriptor: int, placed: Sequence[tuple[Image, int]]) -> list[str]:
     decoder, dtypes = Decoder(), []
     for image, offset in placed:
         stored = decoder.stored(image)
+        if stored.nbytes > _size(image):
+            raise Undecodable(image)
         data, written = stored.tobytes(), 0
         while written < len(data):
             written += os.pwrite(descriptor, data[written:], offset + written)

@@ -11,6 +11,7 @@ from pgssd.body import bounding_box
 from pgssd.cells import Cells
 from pgssd.frames import ALL, Array, ComputedFrames, Frames, Mask, SelectedFrames
 from pgssd.study import Study
+from pgssd.threads import in_threads
 
 _SLAB = 64
 _KERNEL_REACH = 6
@@ -54,11 +55,10 @@ def resample(study: Study, pass_index: int, body: Mask, cells: Cells, offsets_mm
     first_cell = [part.start + (size - 1) / 2 for part, size in zip(cells.box, cells.voxels, strict=True)]
     _place(field, first_cell * spacing_mm, cells.spacing_mm)
     transform = sitk.DisplacementFieldTransform(field)
-    rectangles = {}
-    for first in range(0, len(body), _SLAB):
-        if not (part := body[first : first + _SLAB]).any():
-            continue
-        reach = np.ceil(np.abs(offsets_mm).max(axis=(0, 1, 2)) / spacing_mm).astype(int)
+    reach = np.ceil(np.abs(offsets_mm).max(axis=(0, 1, 2)) / spacing_mm).astype(int)
+
+    def move(first: int) -> dict[int, Rectangle]:
+        part, rectangles = body[first : first + _SLAB], {}
         slices, rows, columns = slice(first, first + len(part)), *bounding_box(part, margin=int(reach[1:].max()))[1:]
         wider = [
             slice(max(axis.start - extra, 0), axis.stop + extra)
@@ -74,7 +74,10 @@ def resample(study: Study, pass_index: int, body: Mask, cells: Cells, offsets_mm
         for index, image in enumerate(sitk.GetArrayFromImage(moved).clip(min(values.min(), 0)), first):
             scale = float(np.abs(image).max()) / 3e4 or 1.0
             rectangles[index] = Rectangle((rows, columns), (image / scale).astype(np.float16), scale)
-    return rectangles
+        return rectangles
+
+    slabs = in_threads(move, [first for first in range(0, len(body), _SLAB) if body[first : first + _SLAB].any()])
+    return {index: rectangle for slab in slabs for index, rectangle in slab.items()}
 
 
 def oversample(volume: Array, spacing_mm: Sequence[float] | NDArray[np.float64]) -> tuple[Array, list[float]]:
@@ -86,7 +89,8 @@ def oversample(volume: Array, spacing_mm: Sequence[float] | NDArray[np.float64])
 
     coarse = np.greater(spacing_mm, _FINE_MM)
     for axis in np.flatnonzero(coarse):
-        volume = resample_poly(volume, 2, 1, axis=axis, padtype="edge")
+        matrix = resample_poly(np.eye(volume.shape[axis], dtype=np.float32), 2, 1, padtype="edge")
+        volume = volume @ matrix.T if axis == 2 else np.moveaxis(matrix @ np.moveaxis(volume, axis, 1), 1, axis)
     return volume, (spacing_mm / (1 + coarse)).tolist()
 
 
