@@ -1,10 +1,12 @@
 import threading
 import time
+from contextlib import nullcontext
 
 import pytest
+import torch
 
 from pgssd import threads
-from pgssd.threads import cores, in_threads
+from pgssd.threads import cores, in_threads, one_torch_thread
 
 
 @pytest.fixture(params=[1, 16])
@@ -48,3 +50,15 @@ def test_cores_follow_the_affinity_and_the_environment(monkeypatch, asked, expec
     monkeypatch.setattr("os.sched_getaffinity", lambda _: set(range(6)))
     monkeypatch.setenv("OMP_NUM_THREADS", asked)
     assert cores() == expected
+
+
+def test_torch_keeps_to_one_thread_in_each_and_gets_its_own_back(monkeypatch):
+    monkeypatch.setattr(threads, "cores", lambda: 2)
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        for context, expected in ((one_torch_thread, 1), (nullcontext, 3)):
+            with context():
+                assert {torch.get_num_threads(), *in_threads(lambda _: torch.get_num_threads(), range(4))} == {expected}
+    finally:
+        torch.set_num_threads(before)

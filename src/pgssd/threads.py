@@ -1,8 +1,9 @@
 """Work on a study's slices, spread over the cores."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 from pgssd.progress import Progress, silent
@@ -23,7 +24,7 @@ def cores() -> int:
 def in_threads(function: Callable[[Item], Result], items: Sequence[Item], progress: Progress = silent) -> list[Result]:
     """The function's result for each item, in their order. After an error, no call is still running or begins.
 
-    It suits numpy and files, which release the interpreter's lock. torch would start threads of its own in each.
+    It suits numpy and files, which release the interpreter's lock. torch needs `one_torch_thread` around it.
     """
     threads, results = min(cores(), _MOST_THREADS, len(items)), []
     pool = ThreadPoolExecutor(max(threads, 1))
@@ -34,3 +35,19 @@ def in_threads(function: Callable[[Item], Result], items: Sequence[Item], progre
     finally:
         pool.shutdown(cancel_futures=True)
     return results
+
+
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    """Keep each torch operation to its own thread: this one, or one that starts meanwhile.
+
+    torch's threads wait for each other after every operation. On a busy machine, that makes small ones far slower.
+    """
+    import torch  # slow to import, and reading does without it
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -9,6 +9,7 @@ from pgssd.motion.estimation import MOVED_MM, coarse_passes, find_displacements
 from pgssd.motion.resampling import MovedFrames, resample
 from pgssd.progress import Progress, silent
 from pgssd.study import Study
+from pgssd.threads import one_torch_thread
 
 _LEAST_EXTENT_MM = 70.0
 
@@ -67,6 +68,7 @@ def correct_motion(study: Study, fitted: Study, progress: Progress = silent) -> 
 
 
 @torch.inference_mode()
+@one_torch_thread()
 def _motion(study: Study, fitted: Study, progress: Progress, *, correct: bool) -> Motion:
     body, numbers = fitted.survey.body, study.pass_numbers
     if not body.any():

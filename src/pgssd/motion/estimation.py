@@ -13,6 +13,7 @@ from pgssd.motion.registration import Field, Registration
 from pgssd.progress import Progress
 from pgssd.smoothing import blur
 from pgssd.study import Study
+from pgssd.threads import in_threads
 
 MOVED_MM = 2.0
 """A pass has moved when a twentieth of the body is displaced by this much, and by several standard errors."""
@@ -60,9 +61,14 @@ def find_displacements(
     """One per image. The `fitted` images, by index, decide what the shared position is."""
     shared = _shared_position(registration, images, fitted)
     total, still, found = images[shared].sum(dim=0), list(shared), {}
+    # A template that held the pass's own noise would pull its displacement to zero.
+    fields = in_threads(
+        lambda index: registration.register(images[index], total - images[index] if index in shared else total),
+        range(len(images)),
+        lambda done, _: progress(done, 2 * len(images)),
+    )
     for index in sorted(range(len(images)), key=lambda index: min(abs(index - other) for other in shared)):
-        # A template that held the pass's own noise would pull its displacement to zero.
-        one = Displacement(registration.register(images[index], total - images[index] if index in shared else total))
+        one = Displacement(fields[index])
         # Over a long time, changing uptake can look like a deformation, though not like a shift of the whole body.
         # A mix of near and far passes in time can take on the pass's contrast but not its position.
         if one.size_mm >= MOVED_MM and not (index in fitted and one.sure_mm(0.25) >= MOVED_MM):
@@ -73,14 +79,14 @@ def find_displacements(
             one = one if near.moved else near
         found[index] = one
         still += [] if one.moved else [index]
-        progress(len(found), len(images))
+        progress(len(images) + len(found), 2 * len(images))
     return [found[index] for index in range(len(images))]
 
 
 def _shared_position(registration: Registration, images: Tensor, fitted: Sequence[int]) -> list[int]:
     """The passes that lie near the most central one: at least two, and all but those that stand apart."""
     template = images[list(fitted)].median(dim=0).values
-    offsets = torch.stack([registration.register(images[index], template).offsets_mm for index in fitted])
+    offsets = torch.stack(in_threads(lambda index: registration.register(images[index], template).offsets_mm, fitted))
     apart = torch.stack([(offsets - one).norm(dim=2).quantile(_SHARE, dim=1) for one in offsets])
     distances = apart[apart.sqrt().sum(dim=1).argmin()]
     near = max(MOVED_MM * 0.75, float(distances.kthvalue(max(len(fitted) // 4, 2)).values))

@@ -65,6 +65,7 @@ class Registration:
     cells: Cells
     body: Tensor
 
+    @torch.inference_mode()
     def register(self, moving: Tensor, template: Tensor, *others: Tensor) -> Field:
         """Gauss-Newton steps until the field settles. Each block may also mix in `others`, of another contrast."""
         basis = self._basis

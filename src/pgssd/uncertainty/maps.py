@@ -12,6 +12,7 @@ from pgssd.cells import Cells, Layer
 from pgssd.frames import Array, Mask
 from pgssd.kinetics.patlak import Patlak, mix_rows
 from pgssd.study import Study
+from pgssd.threads import in_threads, one_torch_thread
 from pgssd.uncertainty.region_error import RegionErrors
 from pgssd.uncertainty.residuals import faster_half, residual_basis
 from pgssd.uncertainty.sample import NoiseSample
@@ -46,8 +47,9 @@ def ki_uncertainty(
     fitted: Study, denoised: Study, patlak: Patlak, conventional_ki: Map, denoised_ki: Array
 ) -> Uncertainty:
     """The uncertainty of `denoised_ki`. Where nothing was denoised, give `fitted` and its Ki twice."""
-    body, basis = fitted.survey.body, residual_basis(patlak)
-    cells, sample = Cells.around(body, fitted.grid, _CELL_MM), NoiseSample.measure(fitted, denoised, basis)
+    with one_torch_thread():
+        body, basis = fitted.survey.body, residual_basis(patlak)
+        cells, sample = Cells.around(body, fitted.grid, _CELL_MM), NoiseSample.measure(fitted, denoised, basis)
     variance, fit_error = _variance_and_fit_error(fitted, basis, cells)
     unit_variance = patlak.covariance[:, 0, 0].float()
     variance *= torch.stack([unit_variance[slices].mean() for slices, *_ in cells.layers()])[:, None, None]
@@ -107,11 +109,16 @@ def _denoised_share(conventional_ki: Map, ki: Array, variance: Tensor, passed: f
     return share.add_(cells.smooth(removed.div_(variance), _NEAR_MM).sub_(_MOST_REMOVED).clamp_(min=0))
 
 
+@one_torch_thread()
 def _on_voxels(volume: Tensor, cells: Cells, body: Mask) -> BodyMap:
     values: list[Array] = [np.empty(0, np.float32)] * len(body)
-    for image, (slices, rows, columns) in zip(volume, cells.layers(), strict=True):
+
+    def spread(part: tuple[Tensor, Layer]) -> None:
+        image, (slices, rows, columns) = part
         voxels = torch.nn.functional.interpolate(image[None, None], scale_factor=cells.voxels[1:], mode="bilinear")
         for index in range(slices.start, slices.stop):
             inside = body[index, rows, columns]
             values[index] = voxels[0, 0, : len(inside), : inside.shape[1]].numpy()[inside]
+
+    in_threads(spread, list(zip(volume, cells.layers(), strict=True)))
     return BodyMap(body, values)
