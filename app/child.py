@@ -36,7 +36,7 @@ def call_in_child(function: Callable[[], T], *, lock: int, limit_s: float | None
         assert child.stdin and child.stdout
         try:
             with suppress(BrokenPipeError):
-                os.write(child.stdin.fileno(), pickle.dumps(function))
+                os.write(child.stdin.fileno(), pickle.dumps(pickle.dumps(function)))
             if not select.select([child.stdout], [], [], limit_s)[0]:
                 raise Refusal(f"The job was stopped after {limit_s:g} s. Raise --job-seconds, or use a faster device.")
             reply = pickle.load(child.stdout)
@@ -65,10 +65,10 @@ def answer() -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
     set_up_logging(logging.WARNING)
     try:
-        function = pickle.load(sys.stdin.buffer)
+        pickled = pickle.load(sys.stdin.buffer)  # twice, since its imports must not delay the watch on the parent
         threading.Thread(target=_end_with_parent, daemon=True).start()
         try:
-            reply = function()
+            reply = pickle.loads(pickled)()
         except Refusal as refusal:
             reply = refusal
         replies.write(pickle.dumps(reply))

@@ -8,7 +8,8 @@ from ssl import SSLContext
 from pydicom import dcmread
 from pydicom.filereader import read_file_meta_info
 from pydicom.uid import UID, ImplicitVRLittleEndian
-from pynetdicom import Association, build_context
+from pynetdicom import build_context
+from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
 from pgssd.app.service.archive import ALREADY_STORED, Undelivered

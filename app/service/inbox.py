@@ -3,56 +3,63 @@
 import hashlib
 import shutil
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
 from pgssd.app.service import durable
-from pgssd.app.service.identity import digest
+from pgssd.app.service.identity import Identity, digest
 from pgssd.app.service.spool import SpooledStudy
 from pgssd.errors import Refusal
 
 
-@dataclass(frozen=True)
+@dataclass
 class Matches:
-    """Each study's folder, and why each other folder is not used."""
+    """Each study's folder, and why each other one is not used. `doubts` has the studies that one may be meant for."""
 
-    folders: dict[SpooledStudy, Path]
-    unused: dict[Path, str]
+    folders: dict[SpooledStudy, Path] = field(default_factory=dict)
+    unused: dict[Path, str] = field(default_factory=dict)
+    doubts: dict[SpooledStudy, str] = field(default_factory=dict)
+
+    def leave(self, path: Path, reason: str, studies: Iterable[SpooledStudy] = ()) -> None:
+        self.unused[path] = reason
+        self.doubts |= dict.fromkeys(studies, reason)
 
 
 def match(inbox: Path, studies: Sequence[SpooledStudy]) -> Matches:
     """A folder is used if its two names fit exactly one study. Names are compared; no header becomes a path."""
-    named: dict[tuple[str, str], set[SpooledStudy]] = defaultdict(set)
+    by_patient: dict[str, dict[SpooledStudy, Identity]] = defaultdict(dict)
     for study in studies:
         with suppress(OSError, ValueError):  # just removed, or damaged
             identity = study.identity
-            for patient in (identity.patient_id, study.key):
-                for name in (identity.study_uid, identity.accession):
-                    named[patient, name].add(study)
-    found, unused = defaultdict(list), {}
-    for path in _entries(inbox):
-        fitting = named.get((unquote(path.parent.name), unquote(path.name)), set())
-        if not path.is_dir():
-            unused[path] = "it does not lie in a folder PATIENT/STUDY"
-        elif len(fitting) == 1:
-            found[next(iter(fitting))].append(path)
-        elif fitting:
-            unused[path] = f"it fits {len(fitting)} studies; name the patient's folder by the study's key"
-        else:
-            unused[path] = "it fits no study in the spool"
-    unused |= {path: "its study has two folders" for paths in found.values() if len(paths) > 1 for path in paths}
-    return Matches({study: paths[0] for study, paths in found.items() if len(paths) == 1}, unused)
-
-
-def _entries(inbox: Path) -> Iterator[Path]:
-    for entry in _visible(inbox):
+            by_patient[identity.patient_id][study] = by_patient[study.key][study] = identity
+    matches, found = Matches(), defaultdict(list)
+    for patient in _visible(inbox):
+        own = by_patient[unquote(patient.name)]
         try:
-            yield from _visible(entry)
+            paths = _visible(patient)
         except OSError:
-            yield entry
+            matches.leave(patient, "it is no folder that the service can read", own)
+            continue
+        for path in paths:
+            fitting = [study for study, one in own.items() if unquote(path.name) in (one.study_uid, one.accession)]
+            if not path.is_dir():
+                matches.leave(path, "it does not lie in a study's folder", own)
+            elif len(fitting) == 1:
+                found[fitting[0]].append(path)
+            elif fitting:
+                matches.leave(path, "it fits several studies, unless the study's key replaces PATIENT", fitting)
+            else:
+                matches.leave(path, "it fits no study in the spool")
+    for study, paths in found.items():
+        if len(paths) == 1:
+            matches.folders[study] = paths[0]
+        else:
+            for path in paths:
+                matches.leave(path, "its study has another folder too", [study])
+    return matches
 
 
 def _visible(folder: Path) -> list[Path]:
@@ -67,7 +74,7 @@ def files(folder: Path) -> list[Path]:
 def stamp(folder: Path) -> str:
     """Changes when a file is written, touched or made readable."""
     try:
-        return digest([(path.name, path.stat().st_size, path.stat().st_ctime_ns) for path in files(folder)])
+        return digest([(path.stat().st_size, path.stat().st_ctime_ns) for path in (folder, *files(folder))])
     except OSError:
         return ""
 
@@ -76,9 +83,18 @@ def content_digest(folder: Path) -> str:
     return digest([(path.name, hashlib.sha256(path.read_bytes()).hexdigest()) for path in files(folder)])
 
 
-def take(folder: Path, study: SpooledStudy, work: Path) -> None:
-    """Make a folder's files the ones that the study was given."""
+def take(matches: Matches, study: SpooledStudy, work: Path) -> None:
+    """Copy what was handed in for a study into the spool. A study does not go without blood that may be its own."""
+    if not (folder := matches.folders.get(study)):
+        if study in matches.doubts and not files(study.given):
+            raise Refusal(
+                f"Something in the inbox may be for this study and is not used, since {matches.doubts[study]}. "
+                "`pgssd serve --status` names it. Put the study's files in one folder PATIENT/STUDY."
+            )
+        return
     try:
+        if any(path.is_symlink() or path.is_dir() for path in folder.glob("[!.]*")):
+            raise Refusal("The study's folder in the inbox holds a folder or a link. Put plain files there.")
         if content_digest(folder) == content_digest(study.given):
             return
     except PermissionError:

@@ -20,8 +20,11 @@ from pgssd.dicom.provenance import is_own_result
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 
-_PET = (uid.PositronEmissionTomographyImageStorage, uid.EnhancedPETImageStorage)
-_PET += (uid.LegacyConvertedEnhancedPETImageStorage,)
+_PET = (
+    uid.PositronEmissionTomographyImageStorage,
+    uid.EnhancedPETImageStorage,
+    uid.LegacyConvertedEnhancedPETImageStorage,
+)
 _IDENTITY = ("StudyInstanceUID", "PatientID", "PatientName", "AccessionNumber")
 _TAGS = [int(Tag(keyword)) for keyword in (*_IDENTITY, "SOPInstanceUID", "ContributingEquipmentSequence")]
 _LAST_TAG = max(_TAGS)

@@ -21,7 +21,7 @@ _REQUIRED_EVEN_IF_EMPTY = (
 _LONGEST_REASON = 4000
 _ADVICE = (
     "The service tries again when images of this study come, or when its folder in the inbox changes. An option "
-    f"named above goes into the {OWN_SETTINGS} in that folder. A later result replaces this notice."
+    f"named above goes into the {OWN_SETTINGS} in that folder. A later result makes this notice void."
 )
 
 

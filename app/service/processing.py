@@ -41,39 +41,40 @@ class Processor:
         studies = self.spool.studies()
         for study in studies:
             self._remove_if_expired(study)
-        folders = self._watch_inbox(studies)
+        matches = self._watch_inbox(studies)
         if turn := self.schedule.next_turn():
             work = self.spool.work / "job"
             try:
                 work.mkdir()
-                self._examine(turn, folders.get(turn.study), work)
+                self._examine(turn, matches, work)
             except Exception as error:  # A full disk, or a fault that must not stop the other studies.
-                logger.error("Study %s is delayed: %s", turn.study.key, error, exc_info=not isinstance(error, OSError))
+                cause = error.strerror if isinstance(error, OSError) else None  # a path in the inbox names a patient
+                logger.error("Study %s is delayed: %s.", turn.study.key, cause or "a fault", exc_info=not cause)
                 again_at = time.monotonic() + max(self.policy.quiet_s, _LEAST_RETRY_S)
-                self.schedule.show(turn, "delayed", f"It will be tried again. {error}", again_at=again_at)
+                self.schedule.show(turn, "delayed", f"{cause or error}. It will be tried again.", again_at=again_at)
             finally:
                 shutil.rmtree(work, ignore_errors=True)
 
-    def _watch_inbox(self, studies: list[SpooledStudy]) -> dict[SpooledStudy, Path]:
+    def _watch_inbox(self, studies: list[SpooledStudy]) -> inbox.Matches:
         """An inbox that cannot be read raises, which holds the studies back: their blood may be there."""
-        folders = inbox.match(self.inbox, studies).folders
-        stamps = {study: inbox.stamp(folder) for study, folder in folders.items()}
+        matches = inbox.match(self.inbox, studies)
+        stamps = {study: inbox.stamp(folder) for study, folder in matches.folders.items()}
         for study, stamp in stamps.items():
             if stamp != self._stamps.get(study):
                 self.schedule.hear(study)
         self._stamps = stamps
-        return folders
+        return matches
 
-    def _examine(self, turn: Turn, handed_in: Path | None, work: Path) -> None:
+    def _examine(self, turn: Turn, matches: inbox.Matches, work: Path) -> None:
         study, draft = turn.study, Outcome(work / "outcome")
         if not study.image_names:
             return self.schedule.settle(turn)
         draft.folder.mkdir()
         images, earlier = study.images_digest(), [outcome.summary for outcome in study.outcomes]
-        latest, results, inputs = earlier[-1] if earlier else None, sum(one.kind == "result" for one in earlier), images
+        latest = earlier[-1] if earlier else None
+        results, inputs = sum(one.kind == "result" for one in earlier), images
         try:
-            if handed_in:
-                inbox.take(handed_in, study, work)
+            inbox.take(matches, study, work)
             inputs = digest(images, inbox.content_digest(study.given))
             unchanged = latest is not None and latest.inputs == inputs
             if unchanged and earlier[-1].kind == "result":

@@ -6,7 +6,7 @@ from threading import RLock
 
 from pgssd.app.service.spool import SpooledStudy
 
-_RECEIVING = ("receiving", "It starts when nothing more has come for the quiet time.")
+WAITING = ("waiting", "Its turn comes when nothing has arrived for the quiet time.")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,9 @@ class Schedule:
     def __init__(self, studies: list[SpooledStudy], quiet_s: float) -> None:
         self.lock, self._quiet_s, now = RLock(), quiet_s, time.monotonic()
         self._turns = {study: Turn(study, now, now + quiet_s) for study in studies}
+        for study in studies:
+            if study.activity:
+                study.show_activity(WAITING)
 
     def __contains__(self, study: SpooledStudy) -> bool:
         return study in self._turns
@@ -34,7 +37,7 @@ class Schedule:
     def hear(self, study: SpooledStudy) -> None:
         """Something has come for a study, which starts its quiet time anew."""
         with self.lock:
-            study.show_activity(_RECEIVING)
+            study.show_activity(WAITING)
             now = time.monotonic()
             self._turns[study] = Turn(study, now, now + self._quiet_s)
 

@@ -10,6 +10,7 @@ from typing import Any
 from pgssd.app.locks import is_locked
 from pgssd.app.service.inbox import files, match
 from pgssd.app.service.outcomes import Outcome
+from pgssd.app.service.schedule import WAITING
 from pgssd.app.service.spool import Spool, SpooledStudy
 from pgssd.errors import Refusal
 
@@ -37,7 +38,7 @@ def read_status(folder: Path, inbox: Path | None) -> dict[str, Any]:
 def _study(study: SpooledStudy) -> dict[str, Any]:
     activity, outcomes = study.activity, [_outcome(outcome) for outcome in study.outcomes]
     if activity or not outcomes:
-        state, detail = activity or ("receiving", "")
+        state, detail = activity or WAITING
     elif not all(outcome["delivered"] for outcome in outcomes):
         state, detail = "sending", ""
     else:

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 import zipfile
+from contextlib import suppress
 from pathlib import Path
 
 import pydicom
@@ -30,6 +31,13 @@ def until(condition, seconds=240, pause_s=0.05):
         assert time.monotonic() < deadline, "It did not happen in time."
         time.sleep(pause_s)
     return found
+
+
+def certificate(folder, name):
+    key, cert = folder / f"{name}.key", folder / f"{name}.pem"
+    line = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*line.split(), "-subj", f"/CN={name}", "-keyout", key, "-out", cert], check=True)
+    return key, cert
 
 
 class Network:
@@ -115,8 +123,15 @@ class Service:
 
     def job(self):
         """The process ID of the job that is running."""
-        children = Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children")
-        return int(until(lambda: children.read_text().split())[0])
+
+        def started():
+            for pid in Path(f"/proc/{self.process.pid}/task/{self.process.pid}/children").read_text().split():
+                with suppress(OSError):
+                    if b"pgssd.app.child" in Path(f"/proc/{pid}/cmdline").read_bytes():
+                        return int(pid)
+            return None
+
+        return until(started)
 
 
 class Sending:

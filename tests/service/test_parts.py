@@ -90,6 +90,9 @@ def test_a_folder_in_the_inbox_must_fit_the_patient_and_one_study(spool):
         spool.study(twins[1].key): spool.inbox / twins[1].key / "2.2",
     }
     assert set(found.unused) == {spool.inbox / name for name in ("B/9.9", "ANON/2.2", "blood.csv")}
+    inbox.take(found, spool.study(bob.key), spool.work)
+    with pytest.raises(Refusal, match="fits several studies"):
+        inbox.take(found, spool.study(twins[0].key), spool.work)
 
 
 def test_a_slice_that_every_pass_lacks_is_waited_for_until_the_last_chance(new_study):

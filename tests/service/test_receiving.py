@@ -1,12 +1,11 @@
 """Who may send, and what reaches the disk."""
 
 import stat
-import subprocess
 from pathlib import Path
 
 import pydicom
 import pytest
-from service.rig import Service, StoreScp, until
+from service.rig import Service, StoreScp, certificate, until
 
 NOWHERE, WAIT = "NOBODY@127.0.0.1:104", ("--quiet-seconds", 600)
 
@@ -71,13 +70,6 @@ def test_a_full_disk_refuses_images_and_loses_none(network, new_study, tmp_path,
     assert network.run("nsenter", f"--target={service.process.pid}", "--mount", *grow).returncode == 0
     service.send(set(study.paths) - acknowledged)
     assert len(stored()) == len(study.paths) and not (seen / "refusing").exists()
-
-
-def certificate(folder, name):
-    key, cert = folder / f"{name}.key", folder / f"{name}.pem"
-    line = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*line.split(), "-subj", f"/CN={name}", "-keyout", key, "-out", cert], check=True)
-    return key, cert
 
 
 def test_tls_checks_both_the_caller_and_the_archive(network, new_study, tmp_path):
