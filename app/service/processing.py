@@ -31,7 +31,7 @@ class Processor:
 
     spool: Spool
     lock: int
-    inbox: Path
+    inbox_folder: Path
     schedule: Schedule
     policy: Policy
     settings: Settings
@@ -57,7 +57,7 @@ class Processor:
 
     def _watch_inbox(self, studies: list[SpooledStudy]) -> inbox.Matches:
         """An inbox that cannot be read raises, which holds the studies back: their blood may be there."""
-        matches = inbox.match(self.inbox, studies)
+        matches = inbox.match(self.inbox_folder, studies)
         stamps = {study: inbox.stamp(folder) for study, folder in matches.folders.items()}
         for study, stamp in stamps.items():
             if stamp != self._stamps.get(study):

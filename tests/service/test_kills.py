@@ -10,6 +10,7 @@ from service.patients import blood
 from service.rig import Service, StoreScp, until
 
 KILLS = {"receiving": 8, "processing": 4, "sending": 8}
+INSTANCES = 3 * 61
 
 
 def is_alive(pid):
@@ -64,7 +65,7 @@ def test_twenty_kills_an_absent_archive_and_three_interleaved_studies(network, n
     service.kill()
     archive.start()
     for _ in range(KILLS["sending"]):
-        goal = len(archive.paths()) + rng.randint(1, 12)
+        goal = min(len(archive.paths()) + rng.randint(1, 12), INSTANCES)
         service.start(wait=False)
         kill_at(lambda: len(archive.paths()), goal)
     service.start()
@@ -74,7 +75,7 @@ def test_twenty_kills_an_absent_archive_and_three_interleaved_studies(network, n
     instances = archive.instances()
     for study, plasma in studies.items():
         study.check(instances, plasma=plasma)
-    assert len(instances) == 3 * 61
+    assert len(instances) == INSTANCES
     assert len(archive.paths()) <= len(instances) + KILLS["sending"], "Only an image in flight is sent again."
 
 
