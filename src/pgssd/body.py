@@ -44,4 +44,4 @@ def bounding_box(mask: Mask, *, margin: int = 0) -> tuple[slice, ...]:
     """The smallest box that holds a mask with at least one voxel, widened by `margin` voxels within the array."""
     (used,) = np.nonzero(mask.any(axis=tuple(range(1, mask.ndim))))
     first = slice(max(int(used[0]) - margin, 0), min(int(used[-1]) + 1 + margin, len(mask)))
-    return (first, *bounding_box(mask[first].any(axis=0), margin=margin)) if mask.ndim > 1 else (first,)
+    return (first, *bounding_box(np.logical_or.reduce(mask[first]), margin=margin)) if mask.ndim > 1 else (first,)

@@ -83,7 +83,7 @@ def _motion(study: Study, fitted: Study, progress: Progress, *, correct: bool) -
     if not (correct and moved):
         return Motion(study, fitted, sizes_mm, moved)
     rectangles = {
-        index: resample(study, index, body, cells, registration.offsets_mm(one.field.coefficients).numpy())
+        index: resample(study, index, body, cells, registration.offsets_mm(one.coefficients).numpy())
         for index, one in enumerate(found)
         if one.moved
     }

@@ -26,23 +26,24 @@ _MARGIN_MM = 16.0
 
 @dataclass(frozen=True, eq=False)
 class Displacement:
-    """What a field says of a pass."""
+    """What a field says of a pass. A twentieth of the body is displaced by more than `size_mm`.
 
-    field: Field
+    `shifted` means that three quarters of the body have moved.
+    """
 
-    @property
-    def size_mm(self) -> float:
-        """A twentieth of the body is displaced by more."""
-        return float(self.field.offsets_mm.norm(dim=1).quantile(_SHARE))
+    coefficients: Tensor
+    size_mm: float
+    moved: bool = False
+    shifted: bool = False
 
-    @property
-    def moved(self) -> bool:
-        return self.size_mm >= MOVED_MM and self.sure_mm(_SHARE) >= MOVED_MM
-
-    def sure_mm(self, quantile: float) -> float:
-        """A quantile over the body, with offsets within their error taken as none."""
-        lengths = self.field.offsets_mm.norm(dim=1)
-        return float((lengths * (lengths > _STANDARD_ERRORS * self.field.sd_mm)).quantile(quantile))
+    @classmethod
+    def of(cls, field: Field) -> "Displacement":
+        lengths = field.offsets_mm.norm(dim=1)
+        if (size_mm := float(lengths.quantile(_SHARE))) < MOVED_MM:
+            return cls(field.coefficients, size_mm)
+        sure = lengths * (lengths > _STANDARD_ERRORS * field.sd_mm)
+        moved, shifted = (float(sure.quantile(quantile)) >= MOVED_MM for quantile in (_SHARE, 0.25))
+        return cls(field.coefficients, size_mm, moved, shifted)
 
 
 def coarse_passes(study: Study, body: Mask) -> tuple[Registration, Tensor]:
@@ -61,21 +62,22 @@ def find_displacements(
     """One per image. The `fitted` images, by index, decide what the shared position is."""
     shared = _shared_position(registration, images, fitted)
     total, still, found = images[shared].sum(dim=0), list(shared), {}
-    # A template that held the pass's own noise would pull its displacement to zero.
-    fields = in_threads(
-        lambda index: registration.register(images[index], total - images[index] if index in shared else total),
-        range(len(images)),
-        lambda done, _: progress(done, 2 * len(images)),
-    )
+
+    def against_shared(index: int) -> Displacement:
+        # A template that held the pass's own noise would pull its displacement to zero.
+        template = total - images[index] if index in shared else total
+        return Displacement.of(registration.register(images[index], template))
+
+    first = in_threads(against_shared, range(len(images)), lambda done, _: progress(done, 2 * len(images)))
     for index in sorted(range(len(images)), key=lambda index: min(abs(index - other) for other in shared)):
-        one = Displacement(fields[index])
+        one = first[index]
         # Over a long time, changing uptake can look like a deformation, though not like a shift of the whole body.
         # A mix of near and far passes in time can take on the pass's contrast but not its position.
-        if one.size_mm >= MOVED_MM and not (index in fitted and one.sure_mm(0.25) >= MOVED_MM):
+        if one.size_mm >= MOVED_MM and not (index in fitted and one.shifted):
             others = sorted({*still} - {index}, key=lambda other: abs(other - index))
             half = (len(others) + 1) // 2
             templates = [images[part].sum(dim=0) for part in (others[: min(half, 3)], others[half:]) if part]
-            near = Displacement(registration.register(images[index], *templates))
+            near = Displacement.of(registration.register(images[index], *templates))
             one = one if near.moved else near
         found[index] = one
         still += [] if one.moved else [index]
@@ -85,9 +87,11 @@ def find_displacements(
 
 def _shared_position(registration: Registration, images: Tensor, fitted: Sequence[int]) -> list[int]:
     """The passes that lie near the most central one: at least two, and all but those that stand apart."""
-    template = images[list(fitted)].median(dim=0).values
+    template = torch.stack([layer[list(fitted)].median(dim=0).values for layer in images.unbind(1)])
     offsets = torch.stack(in_threads(lambda index: registration.register(images[index], template).offsets_mm, fitted))
-    apart = torch.stack([(offsets - one).norm(dim=2).quantile(_SHARE, dim=1) for one in offsets])
+    apart = torch.empty(len(fitted), len(fitted))
+    for row, one in zip(apart, offsets, strict=True):
+        row[:] = torch.from_numpy(np.quantile((offsets - one).norm(dim=2).numpy(), _SHARE, axis=1))
     distances = apart[apart.sqrt().sum(dim=1).argmin()]
     near = max(MOVED_MM * 0.75, float(distances.kthvalue(max(len(fitted) // 4, 2)).values))
     return [index for index, distance in zip(fitted, distances, strict=True) if distance <= near]
