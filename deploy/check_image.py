@@ -22,6 +22,7 @@ from numpy.typing import NDArray
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 INPUT, OUTPUT, MODELS = "/var/holoscan/input", "/var/holoscan/output", "/opt/holoscan/models"
+EXPORT = "/run/holoscan/export"  # /var/run is a link to /run, which buildah's chroot would follow on the host
 OWN_USER, OTHER_USER = 1000, 4321
 KI_TOLERANCE = 0.005
 """Of the greatest Ki. Another build of torch, or another number of threads, rounds differently."""
@@ -61,8 +62,9 @@ class Image:
     def run(
         self, *command: str, mounts: Mapping[str, Path] = {}, user: int | None = None
     ) -> subprocess.CompletedProcess[str]:
-        """Run a program in the image. Only the output folder is mounted for writing."""
-        options = [f"--volume={path}:{place}:{'rw' if place == OUTPUT else 'ro'}" for place, path in mounts.items()]
+        """Run a program in the image. Only the output and export folders are mounted for writing."""
+        modes = {place: "rw" if place in (OUTPUT, EXPORT) else "ro" for place in mounts}
+        options = [f"--volume={path}:{place}:{modes[place]}" for place, path in mounts.items()]
         options += [f"--user={user}:{user}"] if user else []
         line = ["unshare", "--net", *self.command, "run", "--isolation=chroot", *options, self.container, "--"]
         return subprocess.run([*line, *command], stdin=subprocess.DEVNULL, capture_output=True, text=True)
@@ -106,7 +108,7 @@ def check_package(image: Image, work: Path) -> None:
     done = image.run(*json.loads(json.loads(done.stdout)["app.json"]["command"]), "--help")
     require("--denoiser" in done.stdout, "the manifest's command is the application", done)
     export = new_folder(work / "export")
-    done = image.run(*image.entrypoint, "extract", OUTPUT, mounts={OUTPUT: export})
+    done = image.run(*image.entrypoint, "extract", mounts={EXPORT: export})
     parts = ("app/pgssd/pipeline.py", "config/pkg.json", "models/pgssd/pgssd.safetensors", "docs/LICENSE")
     require(all((export / part).is_file() for part in parts), "`extract` copies out the package", done)
 
