@@ -31,11 +31,13 @@ services:
       - --allow=ORTHANC@orthanc
       - --send-to=ORTHANC@orthanc:4242
       - --spool=/var/holoscan/spool
+      - --inbox=/var/holoscan/inbox
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     networks: [dicom]
     volumes:
       - spool:/var/holoscan/spool
+      - ${PGSSD_INBOX:-./inbox}:/var/holoscan/inbox:ro
 
 networks:
   dicom:

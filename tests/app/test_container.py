@@ -107,7 +107,9 @@ def test_compose_joins_the_service_to_orthanc_and_opens_nothing_to_other_hosts(r
     options, orthanc = parse(services["pgssd"]["command"]), services["orthanc"]["environment"]
     assert json.loads(orthanc["ORTHANC__DICOM_MODALITIES"])["pgssd"] == ["PGSSD", "pgssd", options["port"]]
     assert options["send_to"] == f"{orthanc['ORTHANC__DICOM_AET']}@orthanc:4242"
-    assert services["pgssd"]["volumes"] == [f"spool:{options['spool']}"]
+    spool, inbox = services["pgssd"]["volumes"]
+    assert spool == f"spool:{options['spool']}"
+    assert inbox.endswith(f":{options['inbox']}:ro")
     assert json.loads(orthanc["ORTHANC__REGISTERED_USERS"])["admin"].startswith("${ORTHANC_PASSWORD:?")
     assert all("127.0.0.1" in port for service in services.values() for port in service.get("ports", ()))
 
