@@ -2,11 +2,12 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import Literal, Protocol
@@ -101,8 +102,8 @@ def write_frames(
     injection_s = to_seconds(source.injection)
     runs = [list(run) for _, run in groupby(range(len(rows)), lambda index: _series_key(rows[index][0]))]
     groups = [group for run in runs for group in split_for_image_index(run, study.grid.shape[0])]
-    sample = [study.frames.image(len(rows) - 1, index) for index in range(0, study.grid.shape[0], 16)]
-    window_top = _window_top(np.stack(sample))
+    last_pass = partial(study.frames.image, len(rows) - 1)
+    window_top = _window_top(last_pass, range(0, study.grid.shape[0], 16), study.grid.shape)
 
     series = []
     keeps_timing: dict[int, bool] = {}
@@ -142,7 +143,7 @@ def write_map(
     source = _source(study)
     rows = [source.slices[pass_number] for pass_number in study.pass_numbers]
     indices = range(volume.shape[0])
-    window_top = _window_top(np.stack([volume[index] for index in indices[:: len(indices) // 64 + 1]]))
+    window_top = _window_top(volume.__getitem__, indices[:: len(indices) // 64 + 1], volume.shape)
     header = _header(source, study.pass_numbers[0], description[:64], derivation, window_top)
     header.SeriesNumber = _FIRST_MAP_NUMBER + zlib.crc32(f"{quantity} {description}".encode()) % 1000
     header.Units, header.DecayCorrection = _MAP_UNITS[quantity], "ADMIN"
@@ -186,10 +187,12 @@ def _is_plain(value: str) -> bool:
     return bool(value and _PLAIN.fullmatch(value))
 
 
-def _window_top(values: Array) -> float:
-    """The level below which 95% of the image's sum lies. Neither air nor a few hot voxels move it."""
-    sample = values.ravel()[:: values.size // 1_000_000 | 1]
-    positive = np.sort(sample[sample > 0])
+def _window_top(image: Callable[[int], Array], indices: range, shape: Sequence[int]) -> float:
+    """The level below which 95% of these slices' sum lies. Neither air nor a few hot voxels move it."""
+    pixels = shape[1] * shape[2]
+    step = len(indices) * pixels // 1_000_000 | 1
+    samples = (image(index).ravel()[-place * pixels % step :: step] for place, index in enumerate(indices))
+    positive = np.sort(np.concatenate([sample[sample > 0] for sample in samples]))
     if not positive.size:
         return 1.0
     sums = np.cumsum(positive, dtype=np.float64)
