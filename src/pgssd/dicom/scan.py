@@ -198,7 +198,7 @@ def _scan_file(file: BinaryIO, path: Path, scan: Scan, kinds: _Kinds) -> None:
 
 
 def _image_of_known_kind(file: BinaryIO, path: Path, file_size: int, kinds: _Kinds) -> Image:
-    """A classic image like an earlier one, from pydicom's bare elements, in a third of the time that a Dataset takes.
+    """A classic image like an earlier one, from pydicom's bare elements, in half the time that a Dataset takes.
 
     Any other file raises an error, and is left to `dcmread`, which knows the ways in which files stray.
     """
