@@ -14,8 +14,8 @@ from pgssd.app.unattended import run_quietly, study_settings
 from pgssd.errors import Refusal
 from pgssd.job import RECORD_NAME
 from pgssd.kinetics.blood import file_sha256, find_blood
-from pgssd.regions.tables import write_csv
 from pgssd.settings import Settings
+from pgssd.spreadsheet import write_csv
 from pgssd.staging import writing_to
 
 TABLE_NAME = "outcomes.csv"

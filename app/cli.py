@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
@@ -79,6 +78,5 @@ cli.add_typer(pbif, name="pbif")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages make torch twice as fast on whole tiles
     with clean_exit():
         cli(arguments, prog_name="pgssd")

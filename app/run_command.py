@@ -40,7 +40,7 @@ def run(
 ) -> None:
     """Denoise a study and write its Ki maps."""
     set_up_logging(_parse_level(log_level))
-    record = run_application(input, output, _with_mounted_weights(load_settings(config, options)))
+    record = run_application(input, output, with_mounted_weights(load_settings(config, options)))
     fit = record["fit"]
     print(
         printable(
@@ -79,7 +79,7 @@ def run_application(input: Path, output: Path, settings: Settings) -> dict[str, 
     return record
 
 
-def _with_mounted_weights(settings: Settings) -> Settings:
+def with_mounted_weights(settings: Settings) -> Settings:
     """A package's model folder supplies the network's weights, unless it has none or the settings name others.
 
     It holds one weights file, or else a folder per network and nothing beside them.

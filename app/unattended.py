@@ -6,7 +6,7 @@ from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
-from pgssd.app.run_command import _with_mounted_weights, run_application
+from pgssd.app.run_command import run_application, with_mounted_weights
 from pgssd.errors import Refusal
 from pgssd.settings import Settings, flag, load_settings
 
@@ -20,7 +20,7 @@ SHARED_FIELDS = [name for name in Settings.model_fields if name not in _OF_ONE_P
 
 def shared_settings(config: Path | None, options: Mapping[str, object]) -> Settings:
     """The settings for every study. Nothing that describes one patient may be among them."""
-    settings = _with_mounted_weights(load_settings(config, options))
+    settings = with_mounted_weights(load_settings(config, options))
     for name in _OF_ONE_PATIENT:
         if getattr(settings, name) is not None:
             raise Refusal(

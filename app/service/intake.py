@@ -7,7 +7,7 @@ import shutil
 from contextlib import suppress
 from io import BytesIO
 
-from pydicom import Dataset, uid
+from pydicom import Dataset
 from pydicom.filereader import read_partial
 from pydicom.tag import Tag
 from pynetdicom.events import Event
@@ -17,14 +17,10 @@ from pgssd.app.service.schedule import Schedule
 from pgssd.app.service.spool import Spool
 from pgssd.dicom.elements import text
 from pgssd.dicom.provenance import is_own_result
+from pgssd.dicom.scan import PET_CLASSES
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 
-_PET = (
-    uid.PositronEmissionTomographyImageStorage,
-    uid.EnhancedPETImageStorage,
-    uid.LegacyConvertedEnhancedPETImageStorage,
-)
 _IDENTITY = ("StudyInstanceUID", "PatientID", "PatientName", "AccessionNumber")
 _TAGS = [int(Tag(keyword)) for keyword in (*_IDENTITY, "SOPInstanceUID", "ContributingEquipmentSequence")]
 _LAST_TAG = max(_TAGS)
@@ -42,7 +38,7 @@ class Intake:
 
     def store(self, event: Event) -> int:
         """The status of a C-STORE. Success for a scanner's PET image means that it is on disk."""
-        if event.request.AffectedSOPClassUID not in _PET:
+        if event.request.AffectedSOPClassUID not in PET_CLASSES:
             return SUCCESS
         content = event.encoded_dataset()
         header = _read_start(content)

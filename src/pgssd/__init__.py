@@ -3,6 +3,7 @@
 >>> pgssd.run("study", "results", pgssd.Settings(aif="blood.csv"))["verdict"]
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,8 @@ __version__ = "0.1.0"
 RESEARCH_USE = "For research use only. Not a certified medical device."
 
 __all__ = ["RESEARCH_USE", "Refusal", "Settings", "__version__", "load_settings", "run"]
+
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare torch most of its page faults
 
 if TYPE_CHECKING:
     from pgssd.errors import Refusal

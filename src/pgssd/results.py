@@ -15,8 +15,9 @@ from pgssd.dicom.writer import Quantity, Volume, write_frames, write_map
 from pgssd.job import RECORD_NAME, Job
 from pgssd.nifti import write_nifti_frames, write_nifti_map
 from pgssd.record import describe
-from pgssd.regions.tables import curve, write_csv
+from pgssd.regions.tables import curve
 from pgssd.report.document import render
+from pgssd.spreadsheet import write_csv
 from pgssd.stages import Fit, Results
 from pgssd.staging import writing_to
 

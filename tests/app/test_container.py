@@ -14,7 +14,7 @@ from pgssd import __version__
 from pgssd.app.cli import cli
 from pgssd.app.entrypoint import extract, with_default_command
 from pgssd.app.manifests import write_manifests
-from pgssd.app.run_command import _with_mounted_weights
+from pgssd.app.run_command import with_mounted_weights
 from pgssd.errors import Refusal
 from pgssd.models.denoisers import load_denoiser
 from pgssd.settings import NETWORKS, Settings
@@ -86,15 +86,15 @@ def test_extract_fills_the_subfolders_that_exist_or_else_all(root, tmp_path):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_each_network_takes_its_own_folder_of_the_model_path(root, name):
     folder = root / "opt/holoscan/models" / name
-    assert _with_mounted_weights(Settings(denoiser=name)).weights == folder
+    assert with_mounted_weights(Settings(denoiser=name)).weights == folder
     shutil.rmtree(folder)
-    assert _with_mounted_weights(Settings(denoiser=name)).weights is None
+    assert with_mounted_weights(Settings(denoiser=name)).weights is None
 
 
 def test_a_file_mounted_beside_the_shipped_weights_is_not_passed_over(root):
     (root / "opt/holoscan/models/site.safetensors").touch()
     with pytest.raises(Refusal, match="weights files"):
-        load_denoiser(weights=_with_mounted_weights(Settings()).weights)
+        load_denoiser(weights=with_mounted_weights(Settings()).weights)
 
 
 def parse(line):

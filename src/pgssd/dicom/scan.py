@@ -24,7 +24,7 @@ from pgssd.workers import Workers
 
 _MULTI_FRAME = (uid.EnhancedPETImageStorage, uid.LegacyConvertedEnhancedPETImageStorage)
 _CLASSIC = uid.PositronEmissionTomographyImageStorage
-_PET = (_CLASSIC, *_MULTI_FRAME)
+PET_CLASSES = (_CLASSIC, *_MULTI_FRAME)
 _ALWAYS_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
 _MAYBE_LOSSY = (uid.JPEGLSNearLossless, uid.JPEG2000, uid.JPEG2000MC, uid.HTJ2K)
 _TRANSFER_SYNTAX, _SOP_CLASS, _PIXEL_DATA = 0x00020010, 0x00080016, 0x7FE00010
@@ -181,7 +181,7 @@ def _scan_file(file: BinaryIO, path: Path, scan: Scan, kinds: _Kinds) -> None:
         file.seek(0)
         dataset = dcmread(file, defer_size=_DEFER_BYTES, force=True)
         sop_class = dataset.SOPClassUID
-        if sop_class in _PET:
+        if sop_class in PET_CLASSES:
             scan.images += list(_images(dataset, path, file_size, kinds))
             return
     except Exception:  # A damaged file can make the parser raise anything.
@@ -191,7 +191,7 @@ def _scan_file(file: BinaryIO, path: Path, scan: Scan, kinds: _Kinds) -> None:
     except Exception:
         meta = Dataset()
     kind = uid.UID(text(meta, "MediaStorageSOPClassUID") or sop_class or "")
-    if kind in _PET:
+    if kind in PET_CLASSES:
         scan.damaged.append(meta)
     else:
         scan.other_files[f"not PET: {kind.name}" if kind.keyword else "not a readable PET image"] += 1
