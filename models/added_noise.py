@@ -6,16 +6,22 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pgssd.kinetics.patlak import Patlak
+from pgssd.kinetics.patlak import Patlak, mix
 from pgssd.models.noise import Noise
+from pgssd.models.patch import Patch
+from pgssd.models.summary import Basis
 from pgssd.smoothing import blur
 
+_SAMPLES = 4
 
-def noise_grain(measured: Noise) -> NDArray[np.float32]:
-    """The Gaussian sigmas, in voxels, that give white noise the measured correlation."""
-    activity = measured.activity[0, 0]
-    correlation = (measured.correlation * activity).sum(dim=(0, 2, 3, 4)) / activity.sum()
-    return (-0.25 / correlation.clamp(min=0.02).log()).sqrt()[[0, 1, 1]].cpu().numpy()
+
+def noise_grain(patch: Patch, measured: Noise) -> NDArray[np.float32]:
+    """The Gaussian sigmas, in voxels, that give white noise the patch's correlation between neighbours."""
+    samples = mix(Basis(patch.patlak).to_noise[:, -_SAMPLES:], patch.frames)
+    samples *= (measured.activity[0] / measured.local_variance[0]).sqrt()
+    axial, down, across = (samples.diff(dim=axis).square().mean() for axis in (1, 2, 3))
+    correlation = 1 - torch.stack([axial, (down + across) / 2]).nan_to_num() / (2 * samples.square().mean() + 1e-12)
+    return (-0.25 / correlation.clamp(0.02, 0.99).log()).sqrt()[[0, 1, 1]].cpu().numpy()
 
 
 def added_noise(signal: Tensor, per_suv: Tensor, grain: NDArray[np.float32], patlak: Patlak, rng: Generator) -> Tensor:

@@ -20,8 +20,8 @@ class ConvLSTM(nn.Module):
         states = []
         for step in sequence.unbind(1):
             gates = self.gates(channels_last(torch.cat([step, state], dim=1)))
-            keep, admit, emit, news = gates.chunk(4, dim=1)
-            cell = keep.sigmoid() * cell + admit.sigmoid() * news.tanh()
-            state = emit.sigmoid() * cell.tanh()
+            keep, admit, emit, _ = gates.sigmoid().chunk(4, dim=1)
+            cell = keep * cell + admit * channels_last(gates[:, -self.hidden :]).tanh()
+            state = emit * cell.tanh()
             states.append(state.movedim(1, -1))
         return torch.stack(states, dim=1).movedim(-1, 2)

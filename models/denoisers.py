@@ -10,7 +10,8 @@ from pgssd.errors import Refusal
 from pgssd.kinetics.patlak import Patlak
 from pgssd.models.devices import choose_device
 from pgssd.models.filters import Gaussian, HyprLR
-from pgssd.models.inference import Method, Tiling, denoise
+from pgssd.models.inference import Method, denoise
+from pgssd.models.tiling import Tiling
 from pgssd.models.weights_file import NETWORKS, SHIPPED, Weights
 from pgssd.progress import Progress, silent
 from pgssd.study import Study
@@ -48,7 +49,8 @@ class FilterDenoiser(Denoiser):
         return str(self.method)
 
     def __call__(self, study: Study, patlak: Patlak, progress: Progress = silent) -> Study:
-        tiling = Tiling.within_memory(study, 24 * len(study.pass_numbers), self.device)
+        passes = len(study.pass_numbers)
+        tiling = Tiling.within_memory(24 * passes, passes, self.device)
         return denoise(self.method, study, patlak, tiling, self.device, progress)
 
 
@@ -81,8 +83,8 @@ class NetworkDenoiser(Denoiser):
         ]
 
     def __call__(self, study: Study, patlak: Patlak, progress: Progress = silent) -> Study:
-        network = self.weights.network.to(self.device).eval()
-        tiling = Tiling.within_memory(study, network.bytes_per_voxel(len(study.pass_numbers)), self.device)
+        network, passes = self.weights.network.to(self.device).eval(), len(study.pass_numbers)
+        tiling = Tiling.within_memory(network.bytes_per_voxel(passes), passes, self.device)
         return denoise(network, study, patlak, tiling, self.device, progress)
 
 

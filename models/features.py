@@ -1,85 +1,78 @@
 """The Patlak features: what PG-SSDNet computes once for all frames."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from pgssd.kinetics.patlak import Patlak, mix
-from pgssd.models.noise import COARSE, FINE, MEDIUM, TINY_SUV, Noise
-from pgssd.smoothing import blur
+from pgssd.models.bands import BANDS, POWERS, Bands
+from pgssd.models.box import Box, halve
+from pgssd.models.noise import FINE, HALVED_COARSE, HALVED_MEDIUM, TINY_SUV, Noise
+from pgssd.models.summary import Basis, Summary
+from pgssd.smoothing import blur, enlarge
 
-CHANNELS = 16
-BANDS = 4
-_BAND_LIMITS_SD = (3.5, 2.5, 1.0)
-"""Noise does not reach beyond these, and an edge that does would make training unsteady."""
+CONTEXT = 10 + 2 * POWERS
 
 
-@dataclass(frozen=True, eq=False)
 class PatlakFeatures:
-    """The fit as two images with independent noise: the mean frame, and the trend, which holds the rest of Ki.
+    """A box's features. Only four volumes have the full resolution; `bands` makes the rest for a run of slices.
 
-    The trend is the trapped part of the mean frame, less what its noise shares with the mean's. `ratio` is the
-    smoothed trend over the smoothed mean, so that `ratio` x mean is a HYPR-like guess at the trend.
-
-    `bands`, with axes (batch, image, band, slice, row, column), are the mean's detail and the trend's departure from
-    that guess at three scales, then the noise SD. The network says how much of each band is noise.
+    A ratio is the smoothed trend over the smoothed mean, so that ratio x mean is a HYPR-like guess at the trend.
     """
 
-    inputs: Tensor
-    bands: Tensor
-    ratio: Tensor
-    unit_sd: Tensor
-    to_parameters: Tensor
+    def __init__(self, box: Box, basis: Basis) -> None:
+        summary = Summary.of(box, basis)
+        self.box, self.basis, self.noise = box, basis, Noise.measure(summary)
+        self.halved_residuals = summary.halved_residuals
+        medium, coarse = blur(summary.halved_images, HALVED_MEDIUM), blur(summary.halved_images, HALVED_COARSE)
+        self._ratios = torch.cat([part[:, 1:] / part[:, :1].clamp(min=TINY_SUV) for part in (medium, coarse)], dim=1)
+        level, (ratio, coarse_ratio) = medium[:, :1], self._ratios.clamp_(-5, 5).chunk(2, dim=1)
+        self._details = summary.images
+        for run in box.runs():
+            mean, trend = self._details[:, :, run].chunk(2, dim=1)
+            trend.sub_(enlarge(ratio, halve(run)).mul_(mean))
+            mean.sub_(enlarge(level, halve(run)))
+        self._smoothed = blur(self._details, FINE)
+        broad = [level - coarse[:, :1], (ratio - coarse_ratio) * level]
+        self._halved = torch.cat([*broad, ratio, self.sd, self.noise.greatest_sd], dim=1)
 
-    @classmethod
-    def compute(cls, parameters: Tensor, noise: Noise, patlak: Patlak, spacing_mm: Sequence[float]) -> "PatlakFeatures":
-        to_mean = (patlak.weights[..., None] * patlak.design).sum(dim=-2) / patlak.weights.sum(dim=-1, keepdim=True)
-        to_trapped = to_mean * to_mean.new_tensor([1, 0])
-        with_mean = (patlak.covariance @ to_mean[..., None])[..., 0]
-        shared = (to_trapped * with_mean).sum(dim=-1, keepdim=True) / (to_mean * with_mean).sum(dim=-1, keepdim=True)
-        to_images = torch.stack([to_mean, to_trapped - shared * to_mean], dim=-2)
-        unit_sd = _per_slice((to_images @ patlak.covariance @ to_images.mT).diagonal(dim1=-2, dim2=-1).sqrt())
+    @cached_property
+    def sd(self) -> Tensor:
+        """The noise of a frame of weight 1, at half the resolution."""
+        return self.noise.variance.sqrt()
 
-        images = mix(to_images, parameters)
-        medium, coarse = blur(images, MEDIUM), blur(images, COARSE)
-        (mean, trend), sd = images.chunk(2, dim=1), unit_sd * noise.variance.sqrt()
-        ratio, coarse_ratio = (
-            (part[:, 1:] / part[:, :1].clamp(min=TINY_SUV)).clamp(-5, 5) for part in (medium, coarse)
-        )
-        details = torch.cat([mean - medium[:, :1], trend - ratio * mean], dim=1)
-        smoothed = blur(details, FINE)
-        broad = torch.cat([medium[:, :1] - coarse[:, :1], (ratio - coarse_ratio) * medium[:, :1]], dim=1)
+    def bands(self, run: slice) -> Bands:
+        broad, ratio, sd, greatest_sd = enlarge(self._halved, halve(run)).split([2, 1, 1, 1], dim=1)
+        smoothed, image_sd = self._smoothed[:, :, run], self.basis.unit_sd[:, run] * sd
+        values = torch.cat([self._details[:, :, run] - smoothed, smoothed, broad], dim=1)
+        values.unflatten(1, (-1, 2)).div_(image_sd[:, None])
+        return Bands(values, ratio, image_sd, greatest_sd / sd)
 
-        constants = [math.log(spacing_mm[0] / 3), math.log(spacing_mm[2] / 3), math.log(patlak.weights.shape[-1] / 10)]
-        inputs = [
-            *(compress(band * gain / sd) * 1.5 for band, gain in ((details, 0.5), (smoothed, 1), (broad, 2))),
-            (noise.activity / sd[:, :1]).log_() - 2,
-            (ratio + _per_slice(shared)).clamp(-1.5, 2.5) - 0.5,
-            (torch.cat([noise.local_variance, noise.misfit], dim=1) / noise.variance).log_().clamp_(min=-3),
-            (1.02 - noise.correlation).log_() + 1.2,
-            ((unit_sd[..., 1:, :, :, :] / unit_sd[..., :1, :, :, :]).log() - 1).expand_as(mean),
-            *(mean.new_tensor(constant).expand_as(mean) for constant in constants),
-        ]
-        reach = unit_sd * noise.greatest_sd
-        parts = zip((details - smoothed, smoothed, broad), _BAND_LIMITS_SD, strict=True)
-        bands = torch.stack([*(band.clamp(-limit * reach, limit * reach) for band, limit in parts), sd], dim=2)
-        return cls(torch.cat(inputs, dim=1), bands, ratio, unit_sd, torch.linalg.inv(to_images))
+    def inputs(self, spacing_mm: Sequence[float], dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """The network's inputs: the bands, and their context at half the resolution."""
+        batch, _, *shape = self.box.shape
+        scores = self.sd.new_empty(batch, *shape, BANDS, dtype=dtype).movedim(-1, 1)
+        products = self.sd.new_empty(batch, POWERS, *self.sd.shape[2:])
+        for run in self.box.runs():
+            bands = self.bands(run)
+            scores[:, :, run], products[:, :, halve(run)] = bands.scores(), bands.products()
+        context = [part.to(dtype) for part in (*self._surroundings(spacing_mm), *_powers(products))]
+        return scores, torch.cat(context, dim=1)
 
-    def parameter_noise(self, shares: Tensor, limit: Tensor) -> Tensor:
-        """The noise in Ki and the intercept, given each band's share and a limit for a frame of weight 1."""
-        mean, trend = (shares * self.bands).sum(dim=2).chunk(2, dim=1)
-        bound = limit * self.unit_sd
-        return mix(self.to_parameters, torch.cat([mean, trend + self.ratio * mean], dim=1).clamp(-bound, bound))
-
-
-def compress(scores: Tensor) -> Tensor:
-    """The inverse hyperbolic sine, several times faster than torch's own on a CPU."""
-    return scores.square().add_(1).sqrt_().add_(scores.abs()).log_().copysign_(scores)
+    def _surroundings(self, spacing_mm: Sequence[float]) -> Iterator[Tensor]:
+        noise, unit_sd, shared = self.noise, self.basis.unit_sd[:, ::2], self.basis.shared[:, ::2]
+        yield (noise.activity / self.sd / unit_sd[:1]).log_() - 2
+        yield (self._ratios + shared).clamp_(-1.5, 2.5) - 0.5
+        yield (torch.cat([noise.local_variance, noise.misfit], dim=1) / noise.variance).log_().clamp_(min=-3)
+        protocol = self.sd.new_tensor([spacing_mm[0] / 3, spacing_mm[2] / 3, self.box.shape[1] / 10]).log()
+        for value in ((unit_sd[1:] / unit_sd[:1]).log() - 1, shared.clamp(-1.5, 2.5), *protocol):
+            yield value.expand_as(self.sd)
 
 
-def _per_slice(values: Tensor) -> Tensor:
-    """Values with axes (slice, channel), shaped to multiply volumes."""
-    return values.mT[..., None, None].float()
+def _powers(products: Tensor) -> Iterator[Tensor]:
+    """Near each block and over a wide window: how the trend's bands follow the mean's, and each band's power."""
+    for sigma in (HALVED_MEDIUM, HALVED_COARSE):
+        powers, shared = blur(products, sigma).split([BANDS, POWERS - BANDS], dim=1)
+        yield 3 * shared * powers.add_(0.01)[:, 2::2].rsqrt()
+        yield powers.log_().add_(1.5)

@@ -37,8 +37,11 @@ class Network(nn.Module):
         """Roughly the working memory of inference."""
         raise NotImplementedError
 
+    def precision(self, device: torch.device) -> torch.dtype:
+        return torch.bfloat16 if self.reduced_precision and has_bfloat16(device) else torch.float32
+
     def autocast(self, device: torch.device) -> torch.autocast:
-        return torch.autocast(device.type, torch.bfloat16, enabled=self.reduced_precision and has_bfloat16(device))
+        return torch.autocast(device.type, torch.bfloat16, enabled=self.precision(device) == torch.bfloat16)
 
 
 def channels_last(volumes: Tensor) -> Tensor:

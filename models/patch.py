@@ -5,9 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from pgssd.kinetics.patlak import Patlak
+from pgssd.models.box import Box
 from pgssd.models.noise import Noise
+from pgssd.models.summary import Basis, Summary
+from pgssd.smoothing import enlarge
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +34,21 @@ class Patch:
         return Patch(self.frames.to(device), self.patlak.to(device), self.spacing_mm)
 
     def noise(self) -> Noise:
-        return Noise.measure(self.frames[None], self.patlak.residuals(self.frames[None]), self.patlak)
+        """The noise maps, for every voxel."""
+        _, slices, rows, columns = self.frames.shape
+        even = self.padded(2)
+        halved = Noise.measure(Summary.of(Box.of(even.frames[None]), Basis(even.patlak)))
+        return Noise(*(enlarge(volume)[..., :slices, :rows, :columns] for volume in vars(halved).values()))
+
+    def padded(self, multiple: int) -> "Patch":
+        """The patch with its last slice, row and column repeated, until its sides are multiples of a number."""
+        _, slices, *_ = self.frames.shape
+        padding = [extra for size in self.frames.shape[:0:-1] for extra in (0, -size % multiple)]
+        if not any(padding):
+            return self
+        frames = functional.pad(self.frames, padding, mode="replicate")
+        patlak = self.patlak.select(slices=[min(index, slices - 1) for index in range(frames.shape[1])])
+        return Patch(frames, patlak, self.spacing_mm)
 
     def relative_noise(self) -> float:
         """SD over mean in a frame, as a weights file's training range has it."""

@@ -1,22 +1,24 @@
 """The default PG-SSDNet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pgssd.kinetics.patlak import Patlak
+from pgssd.frames import ALL
+from pgssd.kinetics.patlak import Patlak, mix
+from pgssd.models.bands import BANDS, SHARES, compress
+from pgssd.models.box import Box, halve
 from pgssd.models.conv_lstm import ConvLSTM
-from pgssd.models.features import BANDS, CHANNELS, PatlakFeatures, compress
+from pgssd.models.features import CONTEXT, PatlakFeatures
 from pgssd.models.network import Network, channels_last
-from pgssd.models.noise import Noise
+from pgssd.models.summary import Basis
 from pgssd.smoothing import blur, enlarge, shrink
 
 MAX_CHANGE_SD = 6.0
 """The mean frame, the trend and each residual change by no more than this many local noise SDs."""
 
-_FIRST_SHARES = (0.8, 0.3, 0.0, 0.0, 1.0, 0.8, 0.3, 0.0)
 _CLOSED = -3.0
 
 
@@ -27,7 +29,7 @@ class _Residual(nn.Module):
         self.second = nn.Conv3d(channels, channels, 3, padding=1)
 
     def forward(self, volumes: Tensor) -> Tensor:
-        return volumes + self.second(functional.silu(self.first(functional.silu(volumes))))
+        return self.second(functional.silu(self.first(functional.silu(volumes)), inplace=True)).add_(volumes)
 
 
 class PGSSDNet(Network):
@@ -35,74 +37,93 @@ class PGSSDNet(Network):
 
     frames out = Patlak curve of (fit - its noise) + the part of the residuals that is real
 
-    The U-Net runs once for all frames and finds the fit's noise. Gates then pass the residuals at three resolutions
-    where they hold real kinetics; the ConvLSTM sets the coarser two frame by frame. Where the kinetics are far off the
-    Patlak line, the fit is left as it is.
+    The U-Net runs once for all frames, on blocks of eight voxels, and finds the fit's noise in each voxel. Gates then
+    pass the residuals at three resolutions where they hold real kinetics; the ConvLSTM sets the coarser two frame by
+    frame. Where the kinetics are far off the Patlak line, the fit is left as it is.
     """
 
     def __init__(self, width: int = 16, recurrent: bool = True) -> None:
         super().__init__(width, recurrent)
-        full, half, quarter, hidden = width, 3 * width, 4 * width, max(width // 2, 1)
-        self.encode_full = nn.Sequential(
-            nn.Conv3d(CHANNELS, full, 3, padding=1), nn.SiLU(), nn.Conv3d(full, full, 3, padding=1)
-        )
-        self.encode_half = nn.Sequential(nn.Conv3d(full, half, 2, stride=2), _Residual(half))
+        half, quarter, hidden = 3 * width, 5 * width, max(width // 2, 1)
+        self.read_bands = nn.Conv3d(BANDS, half, 4, stride=2, padding=1)
+        self.read_context = nn.Conv3d(CONTEXT, half, 1)
+        self.encode_half = _Residual(half)
         self.encode_quarter = nn.Sequential(nn.Conv3d(half, quarter, 2, stride=2), _Residual(quarter))
         if recurrent:
             self.read_frame = nn.Conv3d(1, hidden, 4, stride=2, padding=1)
-            self.read_context = nn.Conv3d(quarter, hidden, 1)
+            self.inform = nn.Conv3d(quarter, hidden, 1)
             self.lstm = ConvLSTM(hidden, hidden)
             self.summarise = nn.Conv3d(hidden, quarter, 1)
             self.frame_gates = nn.Linear(hidden, 2)
         self.decode_quarter = nn.Sequential(_Residual(quarter), nn.ConvTranspose3d(quarter, half, 2, stride=2))
         self.decode_half = _Residual(half)
         self.half_gates = nn.Conv3d(half, 2, 1)
-        self.up = nn.ConvTranspose3d(half, full, 2, stride=2)
-        self.decode_full = _Residual(full)
-        self.head = nn.Conv3d(full, 2 * BANDS + 1, 1)
+        self.head = nn.Linear(half, 8 * (SHARES + 1))
         for layer in (self.head, self.half_gates):
             for parameter in layer.parameters():
                 nn.init.zeros_(parameter)
 
     def forward(self, frames: Tensor, patlak: Patlak, spacing_mm: Sequence[float]) -> Tensor:
-        parameters = patlak.fit(frames)
-        residuals = frames - patlak.predict(parameters)
-        noise = Noise.measure(frames, residuals, patlak)
-        features = PatlakFeatures.compute(parameters, noise, patlak, spacing_mm)
-        frame_sd = patlak.frame_weights.rsqrt()
-        halved = shrink(residuals)
-        scores = compress(halved / shrink(frame_sd * noise.variance.sqrt()))
-        with self.autocast(frames.device):
-            outputs = self._convolve(channels_last(features.inputs), scores)
-        head, half_gates, quarter_gates = (output.float().contiguous() for output in outputs)
+        return torch.cat([output for _, _, output in self.stream(Box.of(frames), patlak, spacing_mm)], dim=2)
 
-        limit = MAX_CHANGE_SD * noise.greatest_sd
-        shares = head[:, :-1] + head.new_tensor(_FIRST_SHARES)[:, None, None, None]
-        parameter_noise = features.parameter_noise(shares.unflatten(1, (2, BANDS)), limit) * noise.on_line
-        broad = enlarge(blur(shrink(halved), 1.0) * (quarter_gates + _CLOSED).sigmoid())
-        smooth = enlarge(torch.lerp(broad, halved, (half_gates + _CLOSED).sigmoid()))
-        removed = (residuals - smooth) * (-2 * head[:, -1:] - _CLOSED + 1).sigmoid()
-        bound = limit * frame_sd
-        removed = functional.hardtanh(removed / bound) * bound
-        return frames - removed - patlak.predict(parameter_noise - patlak.fit(removed))
+    def stream(
+        self, box: Box, patlak: Patlak, spacing_mm: Sequence[float], wanted: slice = ALL
+    ) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """The wanted slices in runs, with their frames before and after. The box is read twice and never held."""
+        basis, frame_sd = Basis(patlak), patlak.frame_weights.rsqrt()
+        features = PatlakFeatures(box, basis)
+        decoded, states = self._convolve(features, spacing_mm)
+        kept = self._kept_residuals(features.halved_residuals, decoded, states)
+        limits = torch.cat([MAX_CHANGE_SD * features.noise.greatest_sd, features.noise.off_line], dim=1)
+        to_residuals, from_images = basis.to_residuals.float(), basis.from_images.float()
+        for run in box.runs(wanted):
+            frames, half = box.read(run), halve(run)
+            with self.autocast(box.device):
+                head, smooth = self.head(decoded[:, :, half].movedim(1, -1)), enlarge(kept, half)
+            shares, gate = _per_voxel(head).split([SHARES, 1], dim=1)
+            limit, off_line = enlarge(limits, half).chunk(2, dim=1)
+            image_noise = features.bands(run).noise(shares, MAX_CHANGE_SD) / off_line.clamp(min=1).square()
+            bound = limit * frame_sd[:, run]
+            removed = mix(to_residuals[run], frames).sub_(smooth) * (1 - _CLOSED - 2 * gate).sigmoid()
+            removed = functional.hardtanh(removed.div_(bound)).mul_(bound)
+            change = mix(to_residuals[run], removed).add_(mix(from_images[run], image_noise))
+            yield run, frames, frames - change
 
-    def _convolve(self, inputs: Tensor, scores: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The full-resolution head, and the gates' logits at a half and a quarter of the resolution."""
-        full = self.encode_full(inputs)
-        half = self.encode_half(full)
-        quarter = self.encode_quarter(half)
-        if self.recurrent:
-            sequence = self.read_frame(channels_last(scores.flatten(0, 1)[:, None])).unflatten(0, scores.shape[:2])
-            states = self.lstm(functional.silu(sequence + self.read_context(quarter)[:, None]))
-            quarter = quarter + self.summarise(channels_last(states.mean(dim=1)))
-        half = self.decode_half(half + self.decode_quarter(quarter))
-        head = self.head(self.decode_full(full + self.up(half)))
-        half_gates, broad_gates = self.half_gates(half).contiguous().chunk(2, dim=1)
-        quarter_gates = shrink(broad_gates)
-        if self.recurrent:
-            by_frame = 3 * self.frame_gates(states.movedim(2, -1))
-            half_gates, quarter_gates = half_gates + enlarge(by_frame[..., 0]), quarter_gates + by_frame[..., 1]
-        return head, half_gates, quarter_gates
+    def _convolve(self, features: PatlakFeatures, spacing_mm: Sequence[float]) -> tuple[Tensor, Tensor | None]:
+        """The decoded blocks, and the ConvLSTM's states."""
+        device, states = features.box.device, None
+        scores, context = features.inputs(spacing_mm, self.precision(device))
+        with self.autocast(device):
+            half = self.read_bands(scores).add_(self.read_context(channels_last(context)))
+            del scores, context
+            half = self.encode_half(half)
+            quarter = self.encode_quarter(half)
+            if self.recurrent:
+                sd = features.basis.patlak.frame_weights[:, ::2].rsqrt()
+                frames = compress((features.halved_residuals / features.sd).div_(sd))
+                frames = self.read_frame(channels_last(frames.flatten(0, 1)[:, None])).unflatten(0, frames.shape[:2])
+                states = self.lstm(functional.silu(frames + self.inform(quarter)[:, None]))
+                quarter = quarter + self.summarise(channels_last(states.mean(dim=1)))
+            half = self.decode_quarter(quarter).add_(half)
+            return self.decode_half(half), states
+
+    def _kept_residuals(self, halved: Tensor, decoded: Tensor, states: Tensor | None) -> Tensor:
+        """What the gates at a half and a quarter of the resolution pass."""
+        with self.autocast(halved.device):
+            half_gates, broad_gates = self.half_gates(decoded).contiguous().add(_CLOSED).chunk(2, dim=1)
+            quarter_gates = shrink(broad_gates)
+            if states is not None:
+                by_frame = 3 * self.frame_gates(states.movedim(2, -1))
+                half_gates, quarter_gates = half_gates + enlarge(by_frame[..., 0]), quarter_gates + by_frame[..., 1]
+            broad = enlarge(blur(shrink(halved), 1.0) * quarter_gates.sigmoid())
+            return torch.lerp(broad, halved.to(broad), half_gates.sigmoid())
 
     def bytes_per_voxel(self, passes: int) -> int:
-        return 220 + 8 * self.width + 28 * passes
+        return 55 + 3 * self.width + 2 * passes
+
+
+def _per_voxel(head: Tensor) -> Tensor:
+    """The outputs for the eight voxels of each block, as volumes."""
+    batch, slices, rows, columns, _ = head.shape
+    voxels = head.unflatten(-1, (-1, 2, 2, 2)).permute(0, 4, 1, 5, 2, 6, 3, 7)
+    return voxels.reshape(batch, -1, 2 * slices, 2 * rows, 2 * columns).float()

@@ -12,7 +12,8 @@ from torch import Tensor
 from pgssd.body import bounding_box
 from pgssd.kinetics.patlak import Patlak
 from pgssd.models.denoisers import Denoiser, NetworkDenoiser
-from pgssd.models.inference import Tiling, slide
+from pgssd.models.inference import not_more_negative
+from pgssd.models.network import STRIDE
 from pgssd.models.patch import Patch
 from pgssd.models.virtual_lesions import VOLUMES_ML, VirtualLesions
 from pgssd.study import MIN_PASSES, Study
@@ -166,9 +167,9 @@ def _window(centre: int, limit: slice, size: int) -> slice:
 
 
 def _denoised(denoiser: NetworkDenoiser, patch: Patch) -> Tensor:
-    network, moved = denoiser.weights.network.to(denoiser.device).eval(), patch.to(denoiser.device)
-    output = slide(network, moved.frames, moved.patlak, patch.spacing_mm, Tiling(_SIDE, _SIDE))
-    return output.cpu().clamp(min=patch.frames.clamp(max=0))
+    network, moved = denoiser.weights.network.to(denoiser.device).eval(), patch.padded(STRIDE).to(denoiser.device)
+    output = network(moved.frames[None], moved.patlak, patch.spacing_mm)[0]
+    return not_more_negative(output[*map(slice, patch.frames.shape)].cpu(), patch.frames)
 
 
 def _prediction_errors(denoiser: NetworkDenoiser, patch: Patch, body: Tensor, rng: Generator) -> list[list[float]]:

@@ -8,7 +8,9 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
+from pgssd.grid import sphere_radius_mm
 from pgssd.models.added_noise import added_noise, noise_grain, rounded
+from pgssd.models.inference import not_more_negative
 from pgssd.models.noise import FINE, MEDIUM, TINY_SUV, Noise
 from pgssd.models.patch import Patch
 from pgssd.sampling import log_uniform
@@ -42,7 +44,7 @@ class VirtualLesions:
         A lesion takes the place of its host's uptake, so one in the liver may be hard to see in the mean frame.
         """
         noise, spacing_mm = patch.noise(), np.array(patch.spacing_mm)
-        activity, grain = noise.activity[0, 0], noise_grain(noise)
+        activity, grain = noise.activity[0, 0], noise_grain(patch, noise)
         hosts = body & (activity <= 8 * activity[body].median())
         places_mm = hosts.nonzero().numpy() * spacing_mm
         odds = activity[hosts].pow(_HOST_POWER).double().numpy()
@@ -52,7 +54,7 @@ class VirtualLesions:
         for name, count in _PER_PATCH.items():
             for centres_mm in rng.choice(places_mm, (count, _TRIES), p=odds / odds.sum()):
                 volume_ml = log_uniform(rng, *VOLUMES_ML[name])
-                radius_mm = (volume_ml * 750 / math.pi) ** (1 / 3)
+                radius_mm = sphere_radius_mm(volume_ml)
                 free = [
                     centre
                     for centre in centres_mm
@@ -73,7 +75,7 @@ class VirtualLesions:
         contrast = 1 + patch.patlak.mean_frame(signal).clamp(min=0) / activity
         per_suv = noise.variance[0] / activity * contrast ** _extra_power(patch, noise, body)
         own_noise = added_noise(signal.clamp(min=0), per_suv, grain, patch.patlak, rng)
-        frames = (patch.frames + signal + own_noise).clamp(min=patch.frames.clamp(max=0))
+        frames = not_more_negative(patch.frames + signal + own_noise, patch.frames)
         return cls(replace(patch, frames=frames), regions)
 
 

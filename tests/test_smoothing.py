@@ -29,3 +29,10 @@ def test_resizing_agrees_with_torch():
     torch.testing.assert_close(shrink(VOLUMES), functional.avg_pool3d(VOLUMES, 2))
     expected = functional.interpolate(VOLUMES[None], scale_factor=2, mode="trilinear")[0]
     torch.testing.assert_close(enlarge(VOLUMES), expected)
+
+
+def test_long_axes_and_runs_of_slices_enlarge_like_the_whole():
+    volumes = torch.rand(1, 2, 40, 37, 70, generator=torch.Generator().manual_seed(0))
+    expected = functional.interpolate(volumes, scale_factor=2, mode="trilinear")
+    for first, end in ((0, 40), (0, 1), (7, 9), (39, 40)):
+        torch.testing.assert_close(enlarge(volumes, slice(first, end)), expected[:, :, 2 * first : 2 * end])

@@ -42,6 +42,10 @@ class Subject:
             partial.mkdir(parents=True, mode=0o700)
             _store(*load(), partial, withheld)
             partial.rename(folder)
+        return cls.open(folder)
+
+    @classmethod
+    def open(cls, folder: Path) -> "Subject":
         with np.load(folder / "subject.npz") as stored:
             patlak = Patlak(torch.from_numpy(stored["design"]), torch.from_numpy(stored["weights"]))
             return cls(folder, patlak, tuple(stored["spacing_mm"].tolist()), stored["centres"])

@@ -76,12 +76,15 @@ class HeldOutTrial:
         gaps = [(change * part).sum() / ((own * part).sum().abs() + _TYPICAL_KI) for part in self.virtual.lesions]
         return torch.stack(gaps) if gaps else output.new_zeros(0)
 
-    def curve_gaps(self, output: Tensor) -> Tensor:
-        """Per virtual curve, the squared change in its region's mean over time, over the curve's own square."""
-        gaps = []
-        for part in self.virtual.curves:
-            change, own = (
-                (frames * part).sum(dim=(0, 2, 3, 4)) for frames in (output - self.inputs, self.virtual.signal)
-            )
-            gaps.append(change.square().mean() / (own.square().mean() + 0.3))
-        return torch.stack(gaps) if gaps else output.new_zeros(0)
+    def curve_gaps(self, output: Tensor) -> tuple[Tensor, Tensor]:
+        """Per virtual curve, from its region's mean over time: the squared change over the curve's own square, and
+        the share of its departure from the Patlak line that was lost."""
+        if not self.virtual.curves:
+            return output.new_zeros(0), output.new_zeros(0)
+        regions, signal = torch.stack(self.virtual.curves).flatten(1), self.virtual.signal
+        change, own, off_line = (
+            regions @ frames[0].flatten(1).T
+            for frames in (output - self.inputs, signal, self.seen.patlak.residuals(signal))
+        )
+        squares = change.square().mean(dim=1) / (own.square().mean(dim=1) + 0.3)
+        return squares, -(change * off_line).mean(dim=1) / (off_line.square().mean(dim=1) + 0.1)

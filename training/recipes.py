@@ -46,7 +46,7 @@ class Recipe(nn.Module):
 class HeldOutFrames(Recipe):
     """The default recipe: predict frames that were not shown, stay near the Patlak line, and keep what was added.
 
-    Any estimate of least squared error shrinks faint lesions. `lesion_shrinkage` pushes the other way.
+    Any estimate of least squared error shrinks what is faint. The two shrinkage terms push the other way.
     """
 
     epoch_steps, frame_counts = None, ()
@@ -55,7 +55,7 @@ class HeldOutFrames(Recipe):
         trial = HeldOutTrial.draw(patch, rng)
         output = self.network(trial.inputs, trial.seen.patlak, patch.spacing_mm)
         in_frames, in_ki = trial.prediction_errors(output)
-        gaps = trial.lesion_gaps(output)
+        gaps, (curve_errors, curve_losses) = trial.lesion_gaps(output), trial.curve_gaps(output)
         voxels = gaps.new_tensor([int(region.count_nonzero()) for region in trial.virtual.lesions])
         widths_cm = (voxels * math.prod(patch.spacing_mm)) ** (1 / 3) / 10
         return {
@@ -63,8 +63,9 @@ class HeldOutFrames(Recipe):
             "held_out_ki": 5 * in_ki,
             "patlak": 2 * trial.patlak_error(output),
             "virtual_lesions": 0.15 * smooth_l1_loss(gaps, torch.zeros_like(gaps), reduction="sum", beta=0.1),
-            "lesion_shrinkage": -0.28 * (gaps.clamp(-1, 0.1) * widths_cm).sum(),
-            "virtual_curves": 4 * trial.curve_gaps(output).sum(),
+            "lesion_shrinkage": -0.26 * (gaps.clamp(-1, 0.1) * widths_cm).sum(),
+            "virtual_curves": 3 * curve_errors.sum(),
+            "curve_shrinkage": 0.9 * curve_losses.clamp(-0.1, 1).sum(),
         }
 
     def optimiser(self, learning_rate: float) -> Optimiser:

@@ -10,7 +10,7 @@ from pgssd.settings import flag
 RecipeName = Literal["pgssd", "pgssd-no-lstm", "paper", "paper-l1", "ssdnet", "cyclegan", "supervised"]
 FOLDS = 3
 
-_DEFAULT = {"width": 16, "steps": 13000, "patch": 32, "batch": 2, "learning_rate": 1e-3}
+_DEFAULT = {"width": 16, "steps": 24000, "patch": 32, "batch": 2, "learning_rate": 1e-3}
 _PAPER = {"width": 64, "steps": 2000, "patch": 64, "batch": 1, "learning_rate": 2e-4}
 _FINE_TUNING_STEPS = 1000
 _FINE_TUNING_RATE = 0.1

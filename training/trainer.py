@@ -1,6 +1,8 @@
 """One step of training at a time."""
 
+import time
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,13 @@ from torch.nn.parallel import DistributedDataParallel
 
 from pgssd.errors import Refusal
 from pgssd.models.network import Network
+from pgssd.models.patch import Patch
 from pgssd.training.cohort import Subject
 from pgssd.training.processes import Processes
 from pgssd.training.recipes import RECIPES
 from pgssd.training.settings import TrainingSettings
 
-_MAX_GRADIENT_NORM = 20.0
+_MAX_GRADIENT_NORM = 3.0
 
 
 class Trainer:
@@ -28,23 +31,19 @@ class Trainer:
         self.recipe = RECIPES[settings.recipe].wrap(network).to(processes.device)
         self.optimiser = self.recipe.optimiser(settings.learning_rate)
         self.losses = DistributedDataParallel(self.recipe) if processes.count > 1 else self.recipe
-        self.steps_done = 0
+        self.steps_done, self.seconds_waited = 0, 0.0
+        self._reader = ThreadPoolExecutor(1)
+        self._ahead: dict[int, Future[list[Patch]]] = {}
 
     def step(self) -> dict[str, float]:
         """Take a step, and return the size of each term of its loss."""
         settings, recipe = self.settings, self.recipe.train()
         rng = np.random.default_rng([settings.seed, self.steps_done, self.processes.rank, 2])
         torch.manual_seed(rng.integers(2**63))
-        epoch = self.steps_done // (recipe.epoch_steps or 1)
-        choices = np.random.default_rng([settings.seed, epoch, self.processes.rank, 3])
-        frame_counts = (settings.frames,) if settings.frames else recipe.frame_counts
         sizes: dict[str, float] = {}
         recipe.zero_grad()
-        for index in range(settings.batch):
-            if index == 0 or not recipe.epoch_steps:
-                subject = self.subjects[int(choices.integers(len(self.subjects)))]
-                frames = choices.choice(frame_counts) if frame_counts else subject.passes
-            terms = self.losses(subject.patch(settings.patch, rng).spread(frames).to(self.processes.device), rng, epoch)
+        for patch in self._next_patches():
+            terms = self.losses(patch.to(self.processes.device), rng, self._epoch(self.steps_done))
             (torch.stack(list(terms.values())).sum() / settings.batch).backward()
             sizes = {name: sizes.get(name, 0) + term.item() / settings.batch for name, term in terms.items()}
         # Gradients are shared, so every process stops together.
@@ -56,6 +55,29 @@ class Trainer:
         self.optimiser.step((self.steps_done + 0.5) / settings.steps)
         self.steps_done += 1
         return sizes
+
+    def _next_patches(self) -> list[Patch]:
+        """This step's patches. The next step's are read from the disk meanwhile."""
+        step, start = self.steps_done, time.perf_counter()
+        patches = self._ahead[step].result() if step in self._ahead else self._patches(step)
+        self.seconds_waited += time.perf_counter() - start
+        self._ahead = {step + 1: self._reader.submit(self._patches, step + 1)} if step + 1 < self.settings.steps else {}
+        return patches
+
+    def _patches(self, step: int) -> list[Patch]:
+        settings, recipe, patches = self.settings, self.recipe, []
+        places = np.random.default_rng([settings.seed, step, self.processes.rank, 4])
+        choices = np.random.default_rng([settings.seed, self._epoch(step), self.processes.rank, 3])
+        frame_counts = (settings.frames,) if settings.frames else recipe.frame_counts
+        for index in range(settings.batch):
+            if index == 0 or not recipe.epoch_steps:
+                subject = self.subjects[int(choices.integers(len(self.subjects)))]
+                frames = choices.choice(frame_counts) if frame_counts else subject.passes
+            patches.append(subject.patch(settings.patch, places).spread(frames))
+        return patches
+
+    def _epoch(self, step: int) -> int:
+        return step // (self.recipe.epoch_steps or 1)
 
     def state(self) -> dict[str, Any]:
         return {"recipe": self.recipe.state_dict(), "optimiser": self.optimiser.state(), "steps": self.steps_done}

@@ -14,7 +14,7 @@ from pgssd.sampling import log_uniform
 from pgssd.smoothing import FWHM_PER_SIGMA, blur
 
 _LESIONS_PER_PATCH = 1.3
-_CURVES_PER_PATCH = 0.5
+_CURVES_PER_PATCH = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class Virtual:
     def draw(cls, patch: Patch, measured: Noise, rng: Generator) -> "Virtual":
         spacing_mm, passes = np.array(patch.spacing_mm), len(patch.frames)
         activity = measured.activity[0, 0]
-        grain = noise_grain(measured)
+        grain = noise_grain(patch, measured)
         places = activity.sqrt().flatten().cumsum(dim=0)
         lesions, curves = rng.poisson((_LESIONS_PER_PATCH, _CURVES_PER_PATCH))
         signal, regions = torch.zeros_like(patch.frames), []
@@ -47,7 +47,7 @@ class Virtual:
                 parameters = patch.patlak.design.new_tensor([log_uniform(rng, 0.003, 0.05), rng.uniform(-0.1, 0.7)])
                 curve = (patch.patlak.design @ parameters).T.clamp(min=0).float()
             else:
-                radii_mm = log_uniform(rng, 4, 25) * np.exp(rng.normal(0, 0.4, 3))
+                radii_mm = log_uniform(rng, 3.5, 22) * np.exp(rng.normal(0, 0.4, 3))
                 peak = np.exp(-0.5 * ((np.linspace(0, 1, passes) - rng.random()) / log_uniform(rng, 0.04, 0.3)) ** 2)
                 height_suv = log_uniform(rng, 15, 200) / radii_mm.mean()
                 curve = signal.new_tensor(height_suv * (peak + rng.uniform(0, 0.5)))[:, None]

@@ -33,3 +33,7 @@ class Grid:
     def position_mm(self, index: tuple[float, float, float] | NDArray[np.float64]) -> NDArray[np.float64]:
         """The patient coordinates of one (slice, row, column) index, or of an array of them."""
         return np.asarray(self.origin_mm) + (np.asarray(index) * self.spacing_mm) @ self.directions
+
+
+def sphere_radius_mm(volume_ml: float) -> float:
+    return (volume_ml * 750 / np.pi) ** (1 / 3)

@@ -1,4 +1,7 @@
-"""Smoothing and resizing of tensors."""
+"""Smoothing and resizing of tensors.
+
+Each axis is a product with a banded matrix, which is several times faster than a one-channel convolution.
+"""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -9,29 +12,19 @@ from torch.nn import functional
 
 FWHM_PER_SIGMA = 2.354820045
 
+Blocks = list[tuple[slice, Tensor]]
+"""A matrix as runs of rows, each cut down to the columns that it uses."""
 
-@lru_cache(maxsize=256)
-def _kernel_matrix(size: int, sigma: float, device: torch.device) -> Tensor:
-    with torch.inference_mode(False):
-        distance = (torch.arange(size)[:, None] - torch.arange(size)).abs()
-        kernel = torch.exp(-0.5 * (distance / sigma) ** 2) * (distance <= 3 * sigma + 0.5)
-        return (kernel / kernel.sum(dim=1, keepdim=True)).to(device)
-
-
-@lru_cache(maxsize=256)
-def _doubling_matrix(size: int, device: torch.device) -> Tensor:
-    with torch.inference_mode(False):
-        return functional.interpolate(torch.eye(size)[None], scale_factor=2, mode="linear")[0].T.contiguous().to(device)
+_BLOCK_ROWS = 32
 
 
 def blur(volumes: Tensor, sigma_voxels: float | Sequence[float]) -> Tensor:
-    """Smooth the last three axes. The kernel ends at three sigma and is renormalised at the borders.
-
-    Each axis is one matrix product, which is several times faster than a one-channel convolution.
-    """
+    """Smooth the last three axes. The kernel ends at three sigma and is renormalised at the borders."""
     sigmas = sigma_voxels if isinstance(sigma_voxels, Sequence) else (sigma_voxels,) * 3
-    sizes = zip(volumes.shape[-3:], sigmas, strict=True)
-    return _apply(volumes, *(_kernel_matrix(size, sigma, volumes.device) if sigma else None for size, sigma in sizes))
+    for axis, sigma in zip((-3, -2, -1), sigmas, strict=True):
+        if sigma:
+            volumes = _apply(_gaussian(volumes.shape[axis], sigma, volumes.device), volumes, axis)
+    return volumes
 
 
 def shrink(volumes: Tensor) -> Tensor:
@@ -41,21 +34,48 @@ def shrink(volumes: Tensor) -> Tensor:
     return (rows[..., ::2] + rows[..., 1::2]) / 8
 
 
-def enlarge(volumes: Tensor) -> Tensor:
-    """Double the last three axes by linear interpolation."""
-    return _apply(volumes, *(_doubling_matrix(size, volumes.device) for size in volumes.shape[-3:]))
-
-
-def _apply(volumes: Tensor, axial: Tensor | None, down: Tensor | None, across: Tensor | None) -> Tensor:
-    if across is not None:
-        volumes = volumes @ across.T
-    if down is not None:
-        volumes = down.expand(*volumes.shape[:-2], -1, -1) @ volumes
-    if axial is not None:
-        volumes = (axial.expand(*volumes.shape[:-3], -1, -1) @ volumes.flatten(-2)).unflatten(-1, volumes.shape[-2:])
+def enlarge(volumes: Tensor, slices: slice = slice(None)) -> Tensor:
+    """Double the last three axes by linear interpolation, and return what the given slices become."""
+    for axis, part in ((-3, slices), (-1, slice(None)), (-2, slice(None))):
+        size = volumes.shape[axis]
+        volumes = _apply(_doubling(size, *part.indices(size)[:2], volumes.device), volumes, axis)
     return volumes
 
 
 def sigma_voxels(fwhm_mm: float, spacing_mm: Sequence[float]) -> tuple[float, ...]:
     """A width in millimetres as `blur` takes it."""
     return tuple(fwhm_mm / FWHM_PER_SIGMA / spacing for spacing in spacing_mm)
+
+
+@lru_cache(maxsize=256)
+@torch.inference_mode(False)
+def _gaussian(size: int, sigma: float, device: torch.device) -> Blocks:
+    distance = (torch.arange(size)[:, None] - torch.arange(size)).abs()
+    kernel = torch.exp(-0.5 * (distance / sigma) ** 2) * (distance <= 3 * sigma + 0.5)
+    return _blocks(kernel / kernel.sum(dim=1, keepdim=True), device)
+
+
+@lru_cache(maxsize=256)
+@torch.inference_mode(False)
+def _doubling(size: int, first: int, end: int, device: torch.device) -> Blocks:
+    matrix = functional.interpolate(torch.eye(size)[None], scale_factor=2, mode="linear")[0].T
+    return _blocks(matrix[2 * first : 2 * end], device)
+
+
+def _blocks(matrix: Tensor, device: torch.device) -> Blocks:
+    blocks = []
+    for rows in matrix.tensor_split(max(len(matrix) // _BLOCK_ROWS, 1) if device.type == "cpu" else 1):
+        used = rows.any(dim=0).nonzero()
+        columns = slice(int(used[0]), int(used[-1]) + 1)
+        blocks.append((columns, rows[:, columns].contiguous().to(device)))
+    return blocks
+
+
+def _apply(blocks: Blocks, volumes: Tensor, axis: int) -> Tensor:
+    if axis == -3:
+        return _apply(blocks, volumes.flatten(-2), -2).unflatten(-1, volumes.shape[-2:])
+    if axis == -2:
+        parts = [block.expand(*volumes.shape[:-2], -1, -1) @ volumes[..., near, :] for near, block in blocks]
+    else:
+        parts = [volumes[..., near] @ block.T for near, block in blocks]
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim=axis)

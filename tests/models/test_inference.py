@@ -7,11 +7,12 @@ from pgssd.errors import Refusal
 from pgssd.kinetics.patlak import fit_maps
 from pgssd.models.devices import choose_device
 from pgssd.models.filters import Gaussian, HyprLR
-from pgssd.models.inference import Tiling, denoise
+from pgssd.models.inference import denoise
+from pgssd.models.tiling import Tiling
 from pgssd.models.weights_file import SHIPPED, Weights
 from pgssd.training.metrics import lesion_means
 
-WHOLE, TILED = Tiling(400, 400), Tiling(52, 64, batch=2)
+WHOLE, SLABS, TILED = Tiling(10**8), Tiling(500_000), Tiling(48 * 64 * 64)
 
 
 def run(method, tiling):
@@ -29,10 +30,11 @@ def test_tiling_changes_nothing_for_a_filter(method):
     np.testing.assert_allclose(run(method, TILED)[1].block(), run(method, WHOLE)[1].block(), rtol=2e-3, atol=5)
 
 
-def test_the_networks_tiles_leave_no_seams():
+@pytest.mark.parametrize("tiling", [SLABS, TILED])
+def test_the_networks_tiles_leave_no_seams(tiling):
     network = Weights.load(SHIPPED / "pgssd.safetensors").network
     network.reduced_precision = False
-    whole, tiled, conventional = ki_of(network, WHOLE), ki_of(network, TILED), ki_of(lambda frames, *_: frames, WHOLE)
+    whole, tiled, conventional = ki_of(network, WHOLE), ki_of(network, tiling), ki_of(lambda frames, *_: frames, WHOLE)
     for plane in ((0, 1), (0, 2), (1, 2)):
         seam, noise = (np.sqrt(np.square(other - whole).mean(axis=plane)) for other in (tiled, conventional))
         assert seam.max() < 0.02 * np.median(noise)
@@ -40,9 +42,9 @@ def test_the_networks_tiles_leave_no_seams():
 
 def test_reduced_precision_agrees_with_float32_in_every_lesion():
     network = Weights.load(SHIPPED / "pgssd.safetensors").network
-    network.autocast = lambda device: torch.autocast("cpu", torch.bfloat16)
+    network.precision = lambda device: torch.bfloat16
     anatomy, reduced = abdomen(passes=6, extent_mm=(400, 700)).anatomy, ki_of(network, WHOLE)
-    network.autocast = lambda device: torch.autocast("cpu", enabled=False)
+    network.precision = lambda device: torch.float32
     np.testing.assert_allclose(lesion_means(reduced, anatomy), lesion_means(ki_of(network, WHOLE), anatomy), rtol=0.005)
 
 

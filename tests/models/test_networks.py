@@ -3,9 +3,10 @@ import torch
 from simulated import abdomen, operator
 from torch.utils.flop_counter import FlopCounterMode
 
+from pgssd.models import box
 from pgssd.models.conv_lstm import ConvLSTM
-from pgssd.models.noise import Noise
 from pgssd.models.paper import PaperGenerator, PatchDiscriminator
+from pgssd.models.patch import Patch
 from pgssd.models.weights_file import SHIPPED, Weights
 from pgssd.study import TYPICAL_SUV_PER_BQ_ML
 
@@ -53,9 +54,17 @@ def test_even_wild_weights_leave_frames_on_the_patlak_line_alone(network):
     torch.testing.assert_close(network(frames, patlak, SPACING_MM), frames, atol=5e-3, rtol=0)
 
 
+def test_the_length_of_a_run_of_slices_changes_nothing(network, monkeypatch):
+    frames, patlak = cube()
+    expected = network(frames, patlak, SPACING_MM)
+    monkeypatch.setattr(box, "_CPU_VALUES", 1)
+    assert len(list(box.Box.of(frames).runs())) == 16
+    torch.testing.assert_close(network(frames, patlak, SPACING_MM), expected, atol=1e-3, rtol=1e-4)
+
+
 def test_the_measured_noise_is_the_true_noise():
     (frames, patlak), (truth, _) = cube(), cube(lambda simulation: simulation.truth)
-    measured = Noise.measure(frames, patlak.residuals(frames), patlak).variance[0, 0]
+    measured = Patch(frames[0], patlak, SPACING_MM).noise().variance[0, 0]
     true = (patlak.frame_weights * (frames - truth).square()).mean(dim=(0, 1))
     liver = torch.from_numpy(abdomen().anatomy.labels[8:40, 16:48, 24:56] == 6)
     assert (measured[liver].mean() / true[liver].mean()).sqrt() == pytest.approx(1, abs=0.15)

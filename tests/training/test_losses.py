@@ -43,9 +43,9 @@ def test_erasing_a_virtual_structure_shows_in_its_gap():
     for trial in trials():
         assert not trial.lesion_gaps(trial.inputs).any()
         lesions += trial.lesion_gaps(trial.inputs - trial.virtual.signal).tolist()
-        curves += trial.curve_gaps(trial.inputs - trial.virtual.signal).tolist()
+        curves += torch.stack(trial.curve_gaps(trial.inputs - trial.virtual.signal), dim=1).tolist()
     assert -1 < np.median(lesions) < -0.6
-    assert 0.6 < np.median(curves) < 1
+    assert np.median(curves, axis=0) == pytest.approx([0.8, 0.8], abs=0.2)
 
 
 @pytest.mark.parametrize("name", RECIPES)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
+from pgssd.grid import sphere_radius_mm
 from pgssd.sampling import log_uniform
 from pgssd.training.simulator.anatomy import Anatomy, random_field
 from pgssd.training.simulator.tissues import FIRST_LESION, Tissue
@@ -25,7 +26,7 @@ def add_lesions(anatomy: Anatomy, rng: Generator, count: int) -> Anatomy:
     label = FIRST_LESION + anatomy.lesion_count
     for index in range(min(count, 256 - label)):
         volume_ml = log_uniform(rng, *_VOLUMES_ML[index % len(_VOLUMES_ML)])
-        radius_mm = (volume_ml * 750 / np.pi) ** (1 / 3)
+        radius_mm = sphere_radius_mm(volume_ml)
         reach = np.ceil((_REACH * radius_mm + 4) / spacing).astype(int)
         for _, centre in zip(range(40), centres, strict=False):
             if (centre < reach / _REACH).any() or (centre + reach / _REACH >= labels.shape).any():

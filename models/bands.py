@@ -1,0 +1,65 @@
+"""The mean frame and the trend, split by scale. The network says how much of each band is noise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pgssd.smoothing import shrink
+
+BANDS = 6
+SHARES = 11
+POWERS = 8
+
+_LIMITS_SD = (3.5, 3.5, 2.5, 2.5, 1.0, 1.0)
+"""Noise does not reach beyond these, and an edge that does would make training unsteady."""
+
+_GAINS = (0.7, 0.7, 1.0, 1.0, 2.0, 2.0)
+_FIRST_SHARES = (0.8, 1.0, 0.3, 0.8, 0.0, 0.3)
+_GUIDE_LIMIT_SD = 12.0
+_GUIDE_GAIN = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Bands:
+    """`values` are the mean's detail and the trend's departure from `ratio` x mean, at a fine, a medium and a broad
+    scale, in units of the two images' noise `sd`. The noise may reach `excess` times that."""
+
+    values: Tensor
+    ratio: Tensor
+    sd: Tensor
+    excess: Tensor
+
+    def scores(self) -> Tensor:
+        """The bands as the network reads them."""
+        return compress(self.values * self._per_band(_GAINS))
+
+    def products(self) -> Tensor:
+        """At half the resolution: each band's square, and the trend's two smoother bands times the mean's."""
+        smooth = compress(shrink(self.values[:, 2:]) * self._per_band(_GAINS[2:]))
+        fine = shrink(self.values[:, :2].square()).clamp_(max=6)
+        return torch.cat([fine, smooth.square(), smooth[:, ::2] * smooth[:, 1::2]], dim=1)
+
+    def noise(self, shares: Tensor, limit_sd: float) -> Tensor:
+        """The noise in the mean frame and the trend.
+
+        `shares` hold how much of each band is noise, a free term for each image, and how much of the mean's bands the
+        trend has too. Those let an edge that is clear in the mean guide the trend.
+        """
+        of_bands, free, of_mean = shares.split([BANDS, 2, SHARES - BANDS - 2], dim=1)
+        reach = self.excess * self._per_band(_LIMITS_SD)
+        own = (of_bands + self._per_band(_FIRST_SHARES)) * self.values.clamp(-reach, reach)
+        mean, trend = ((own[:, :2] + own[:, 2:4] + own[:, 4:] + free) * self.sd).chunk(2, dim=1)
+        guides = self.values[:, ::2].clamp(-_GUIDE_LIMIT_SD, _GUIDE_LIMIT_SD).mul_(_GUIDE_GAIN)
+        guided = (of_mean * guides).sum(dim=1, keepdim=True) * self.sd[:, 1:]
+        bound = limit_sd * self.excess * self.sd
+        return torch.cat([mean, trend + guided + self.ratio * mean], dim=1).clamp(-bound, bound)
+
+    def _per_band(self, values: Sequence[float]) -> Tensor:
+        return self.values.new_tensor(values)[:, None, None, None]
+
+
+def compress(scores: Tensor) -> Tensor:
+    """The inverse hyperbolic sine, several times faster than torch's own on a CPU."""
+    return scores.square().add_(1).sqrt_().add_(scores.abs()).log_().copysign_(scores)

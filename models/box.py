@@ -1,0 +1,37 @@
+"""A box of frames that is too large to hold."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from pgssd.frames import ALL
+
+_CPU_VALUES, _GPU_VALUES = 3e6, 3e7
+
+
+@dataclass(frozen=True, eq=False)
+class Box:
+    """`shape` is (batch, pass, slice, row, column), with even sides. `read` gives the frames of some slices."""
+
+    shape: Sequence[int]
+    device: torch.device
+    read: Callable[[slice], Tensor]
+
+    @classmethod
+    def of(cls, frames: Tensor) -> "Box":
+        return cls(frames.shape, frames.device, lambda slices: frames[:, :, slices])
+
+    def runs(self, slices: slice = ALL) -> Iterator[slice]:
+        """Whole pairs of the slices, as many at a time as a CPU's cache holds or as keep a GPU busy."""
+        first, end, _ = slices.indices(self.shape[2])
+        values, end = _CPU_VALUES if self.device.type == "cpu" else _GPU_VALUES, end + end % 2
+        step = 2 * max(int(values * self.shape[2] / math.prod(self.shape) / 2), 1)
+        return (slice(start, min(start + step, end)) for start in range(first, end, step))
+
+
+def halve(run: slice) -> slice:
+    """A run's slices at half the resolution."""
+    return slice(run.start // 2, run.stop // 2)
