@@ -3,13 +3,17 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 from pgssd.frames import ALL
+from pgssd.threads import in_threads, one_torch_thread
 
-_CPU_VALUES, _GPU_VALUES = 3e6, 3e7
+Result = TypeVar("Result")
+
+_CPU_VALUES, _GPU_VALUES = 1.5e6, 3e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +34,14 @@ class Box:
         values, end = _CPU_VALUES if self.device.type == "cpu" else _GPU_VALUES, end + end % 2
         step = 2 * max(int(values * self.shape[2] / math.prod(self.shape) / 2), 1)
         return (slice(start, min(start + step, end)) for start in range(first, end, step))
+
+    def for_each_run(self, function: Callable[[slice], Result], slices: slice = ALL) -> list[Result]:
+        """On a CPU, runs go side by side. Their operations are too small for torch to share between cores well."""
+        runs = list(self.runs(slices))
+        if self.device.type != "cpu" or len(runs) == 1 or not torch.is_inference_mode_enabled():
+            return list(map(function, runs))
+        with one_torch_thread():
+            return in_threads(torch.inference_mode()(function), runs)
 
 
 def halve(run: slice) -> slice:

@@ -29,10 +29,13 @@ class PatlakFeatures:
         self._ratios = torch.cat([part[:, 1:] / part[:, :1].clamp(min=TINY_SUV) for part in (medium, coarse)], dim=1)
         level, (ratio, coarse_ratio) = medium[:, :1], self._ratios.clamp_(-5, 5).chunk(2, dim=1)
         self._details = summary.images
-        for run in box.runs():
+
+        def subtract_guesses(run: slice) -> None:
             mean, trend = self._details[:, :, run].chunk(2, dim=1)
             trend.sub_(enlarge(ratio, halve(run)).mul_(mean))
             mean.sub_(enlarge(level, halve(run)))
+
+        box.for_each_run(subtract_guesses)
         self._smoothed = blur(self._details, FINE)
         broad = [level - coarse[:, :1], (ratio - coarse_ratio) * level]
         self._halved = torch.cat([*broad, ratio, self.sd, self.noise.greatest_sd], dim=1)
@@ -54,9 +57,12 @@ class PatlakFeatures:
         batch, _, *shape = self.box.shape
         scores = self.sd.new_empty(batch, *shape, BANDS, dtype=dtype).movedim(-1, 1)
         products = self.sd.new_empty(batch, POWERS, *self.sd.shape[2:])
-        for run in self.box.runs():
+
+        def fill(run: slice) -> None:
             bands = self.bands(run)
             scores[:, :, run], products[:, :, halve(run)] = bands.scores(), bands.products()
+
+        self.box.for_each_run(fill)
         context = [part.to(dtype) for part in (*self._surroundings(spacing_mm), *_powers(products))]
         return scores, torch.cat(context, dim=1)
 

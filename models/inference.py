@@ -1,6 +1,6 @@
 """Denoising a whole study in bounded memory."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -30,17 +30,28 @@ def denoise(
     body, (passes, slices, *_) = study.survey.body, study.frames.shape
     starts = np.cumsum([0, *map(np.count_nonzero, body)]).tolist()
     values = np.empty((passes, starts[-1]), np.float32)
-    for slab in tiling.slabs(body):
-        for run, before, after in _denoised_runs(method, study, patlak, slab, tiling, device):
-            inside = body[run, *slab.box[1:]]
-            padding = [(0, size - within) for size, within in zip(after.shape[2:], inside.shape, strict=True)]
+
+    def denoise_slab(slab: Slab) -> None:
+        box, first = _box(study, slab, device), slab.box[0].start
+        indices = [min(index, slices - 1) for index in range(first, slab.box[0].stop)]
+        operator = patlak.select(slices=indices).scaled(study.nominal_suv_per_bq_ml).to(device)
+        denoised = _prepare(method, box, operator, study.grid.spacing_mm, tiling.tile(slab.shape))
+
+        def keep(run: slice) -> None:
+            before, inside = box.read(run), body[first + run.start : first + run.stop, *slab.box[1:]]
+            padding = [(0, size - within) for size, within in zip(before.shape[2:], inside.shape, strict=True)]
             voxels = torch.from_numpy(np.flatnonzero(np.pad(inside, padding))).to(device).expand(passes, -1)
-            new, old = (frames[0].flatten(1).gather(1, voxels) for frames in (after, before))
-            found = values[:, starts[run.start] : starts[run.start + len(inside)]]
+            new, old = (frames[0].flatten(1).gather(1, voxels) for frames in (denoised(run, before), before))
+            found = values[:, starts[first + run.start] : starts[first + run.start + len(inside)]]
             torch.from_numpy(found).copy_(not_more_negative(new, old).div_(study.nominal_suv_per_bq_ml))
             if not np.isfinite(found.sum()):
                 raise Refusal("The denoiser gave values that are not finite. Use other weights, or --denoiser none.")
-            progress(min(run.stop, slices), slices)
+
+        box.for_each_run(keep, slice(slab.wanted.start - first, slab.wanted.stop - first))
+
+    for slab in tiling.slabs(body):
+        denoise_slab(slab)
+        progress(slab.wanted.stop, slices)
     progress(slices, slices)
     return replace(study, frames=PatchedFrames(study.frames, body, np.split(values, starts[1:-1], axis=1)))
 
@@ -50,32 +61,29 @@ def not_more_negative(new: Tensor, old: Tensor) -> Tensor:
     return new.clamp(min=old.clamp(max=0))
 
 
-def _denoised_runs(
-    method: Method, study: Study, patlak: Patlak, slab: Slab, tiling: Tiling, device: torch.device
-) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    """A slab's wanted slices in runs, with their frames in SUV before and after."""
-    (passes, slices, *_), first = study.frames.shape, slab.box[0].start
-    suv_per_bq_ml, spacing_mm = study.nominal_suv_per_bq_ml, study.grid.spacing_mm
-    indices = [min(index, slices - 1) for index in range(first, slab.box[0].stop)]
-    patlak = patlak.select(slices=indices).scaled(suv_per_bq_ml).to(device)
+def _box(study: Study, slab: Slab, device: torch.device) -> Box:
+    """A slab's frames in SUV. Past the images' end, the last slice, row or column is repeated."""
+    passes, slices, *_ = study.frames.shape
 
     def read(run: slice) -> Tensor:
-        block = study.frames.block(slice(indices[run][0], indices[run][-1] + 1), *slab.box[1:])
-        frames = torch.from_numpy(block).to(device).mul_(suv_per_bq_ml)[None]
-        sizes = zip((len(indices[run]), *slab.shape[1:]), block.shape[1:], strict=True)
+        indices = range(slab.box[0].start, slab.box[0].stop)[run]
+        block = study.frames.block(slice(min(indices.start, slices - 1), indices.stop), *slab.box[1:])
+        frames = torch.from_numpy(block).to(device).mul_(study.nominal_suv_per_bq_ml)[None]
+        sizes = zip((len(indices), *slab.shape[1:]), block.shape[1:], strict=True)
         padding = [extra for size, within in reversed(list(sizes)) for extra in (0, size - within)]
         return functional.pad(frames, padding, mode="replicate") if any(padding) else frames
 
-    wanted = slice(slab.wanted.start - first, slab.wanted.stop - first)
-    box, tile = Box((1, passes, *slab.shape), device, read), tiling.tile(slab.shape)
-    if isinstance(method, PGSSDNet) and tile == slab.shape:
-        runs = method.stream(box, patlak, spacing_mm, wanted)
-    else:
-        before = read(slice(None))
-        after = _slide(method, before, patlak, spacing_mm, tile)
-        runs = ((run, before[:, :, run], after[:, :, run]) for run in box.runs(wanted))
-    for run, old, new in runs:
-        yield slice(first + run.start, first + run.stop), old, new
+    return Box((1, passes, *slab.shape), device, read)
+
+
+def _prepare(
+    method: Method, box: Box, patlak: Patlak, spacing_mm: Sequence[float], tile: tuple[int, ...]
+) -> Callable[[slice, Tensor], Tensor]:
+    """What turns the frames of a run of the box's slices into denoised ones."""
+    if isinstance(method, PGSSDNet) and tile == box.shape[2:]:
+        return method.prepare(box, patlak, spacing_mm)
+    whole = _slide(method, box.read(slice(None)), patlak, spacing_mm, tile)
+    return lambda run, _: whole[:, :, run]
 
 
 def _slide(

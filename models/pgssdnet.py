@@ -1,12 +1,11 @@
 """The default PG-SSDNet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pgssd.frames import ALL
 from pgssd.kinetics.patlak import Patlak, mix
 from pgssd.models.bands import BANDS, SHARES, compress
 from pgssd.models.box import Box, halve
@@ -64,20 +63,21 @@ class PGSSDNet(Network):
                 nn.init.zeros_(parameter)
 
     def forward(self, frames: Tensor, patlak: Patlak, spacing_mm: Sequence[float]) -> Tensor:
-        return torch.cat([output for _, _, output in self.stream(Box.of(frames), patlak, spacing_mm)], dim=2)
+        box = Box.of(frames)
+        denoised = self.prepare(box, patlak, spacing_mm)
+        return torch.cat(box.for_each_run(lambda run: denoised(run, box.read(run))), dim=2)
 
-    def stream(
-        self, box: Box, patlak: Patlak, spacing_mm: Sequence[float], wanted: slice = ALL
-    ) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """The wanted slices in runs, with their frames before and after. The box is read twice and never held."""
+    def prepare(self, box: Box, patlak: Patlak, spacing_mm: Sequence[float]) -> Callable[[slice, Tensor], Tensor]:
+        """Go through a box without holding its frames. The result denoises the frames of any run of its slices."""
         basis, frame_sd = Basis(patlak), patlak.frame_weights.rsqrt()
         features = PatlakFeatures(box, basis)
         decoded, states = self._convolve(features, spacing_mm)
         kept = self._kept_residuals(features.halved_residuals, decoded, states)
         limits = torch.cat([MAX_CHANGE_SD * features.noise.greatest_sd, features.noise.off_line], dim=1)
         to_residuals, from_images = basis.to_residuals.float(), basis.from_images.float()
-        for run in box.runs(wanted):
-            frames, half = box.read(run), halve(run)
+
+        def denoised(run: slice, frames: Tensor) -> Tensor:
+            half = halve(run)
             with self.autocast(box.device):
                 head, smooth = self.head(decoded[:, :, half].movedim(1, -1)), enlarge(kept, half)
             shares, gate = _per_voxel(head).split([SHARES, 1], dim=1)
@@ -87,7 +87,9 @@ class PGSSDNet(Network):
             removed = mix(to_residuals[run], frames).sub_(smooth) * (1 - _CLOSED - 2 * gate).sigmoid()
             removed = functional.hardtanh(removed.div_(bound)).mul_(bound)
             change = mix(to_residuals[run], removed).add_(mix(from_images[run], image_noise))
-            yield run, frames, frames - change
+            return frames - change
+
+        return denoised
 
     def _convolve(self, features: PatlakFeatures, spacing_mm: Sequence[float]) -> tuple[Tensor, Tensor | None]:
         """The decoded blocks, and the ConvLSTM's states."""

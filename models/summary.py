@@ -81,11 +81,14 @@ class Summary:
         from_pass_to_pass = torch.cat([torch.zeros_like(weights), torch.ones_like(weights[..., 2:])], dim=-1)
         about_the_line = torch.cat([weights / (passes - 2), torch.zeros_like(weights[..., 2:])], dim=-1)
         sums = torch.stack([from_pass_to_pass, about_the_line], dim=-2).float()
-        for part in box.runs():
+
+        def reduce(part: slice) -> None:
             mixed, half = mix(matrices[part], box.read(part)), halve(part)
             images[:, :, part] = mixed[:, :2]
             residuals[:, :, half] = shrink(mixed[:, 2 : 2 + passes])
             squares[:, :, half] = shrink(mix(sums[part], mixed[:, 2:].square_()))
+
+        box.for_each_run(reduce)
         return cls(images, shrink(images), residuals, squares)
 
 
