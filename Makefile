@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: demo test lint install peers
+.PHONY: demo test weights lint install peers
 
 demo: install
 	rm -rf demo
@@ -12,6 +12,11 @@ demo: install
 
 test: install peers
 	$(BIN)/pytest
+
+# The second run raises the push against shrinking lesions to its default.
+weights: install
+	test -f runs/first/weights.safetensors || $(BIN)/pgssd train -o runs/first --cache runs/cohort --lesion-weight 0.26
+	$(BIN)/pgssd train -o runs/shipped --cache runs/cohort --from runs/first/weights.safetensors --steps 1500 --studies 200
 
 lint: install
 	$(BIN)/ruff check

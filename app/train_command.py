@@ -30,6 +30,9 @@ def train(
     batch: Annotated[int | None, typer.Option(help="Patches per step and process.")] = None,
     learning_rate: Annotated[float | None, typer.Option(help="The peak learning rate.")] = None,
     frames: Annotated[int | None, typer.Option(help="Train on this many passes, evenly spread.")] = None,
+    lesion_weight: Annotated[
+        float | None, typer.Option(metavar="W", help="How hard the default recipe pushes against shrinking lesions.")
+    ] = None,
     seed: Annotated[int, typer.Option(help="Decides the simulations, the split and every draw.")] = 0,
     studies: Annotated[int | None, typer.Option(min=1, help="How many studies to simulate.")] = None,
     cross_validate: Annotated[bool, typer.Option("--cross-validate", help="Train three folds, by patient.")] = False,
@@ -52,7 +55,14 @@ def train(
         shipped = SHIPPED / f"{'pgssd' if (recipe or 'pgssd').startswith('pgssd') else 'paper'}.safetensors"
         weights = Weights.load(shipped if start == "shipped" else Path(start))
         recipe, width = recipe or weights.description.recipe, width or weights.description.architecture.width
-    given = {"width": width, "steps": steps, "patch": patch, "batch": batch, "learning_rate": learning_rate}
+    given = {
+        "width": width,
+        "steps": steps,
+        "patch": patch,
+        "batch": batch,
+        "learning_rate": learning_rate,
+        "lesion_weight": lesion_weight,
+    }
     settings = TrainingSettings.of(recipe or "pgssd", fine_tuning=bool(start), seed=seed, frames=frames, **given)
     count = studies or min(2 + settings.steps // _STEPS_PER_SIMULATION + cross_validate, _MAX_SIMULATIONS)
     cohort = sources.dicom_studies(data, load_settings(config)) if data else sources.simulations(count, seed)

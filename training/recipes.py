@@ -18,6 +18,7 @@ from pgssd.models.paper import PatchDiscriminator
 from pgssd.models.patch import Patch
 from pgssd.training.held_out import HeldOutTrial
 from pgssd.training.optimisers import Optimiser, adam, muon
+from pgssd.training.settings import LESION_WEIGHT
 
 Terms = dict[str, Tensor]
 """The weighted terms of a loss, by name."""
@@ -34,6 +35,7 @@ class Recipe(nn.Module):
 
     epoch_steps: int | None = 10
     frame_counts: tuple[int, ...] = (14, 6)
+    lesion_weight = LESION_WEIGHT
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -63,7 +65,7 @@ class HeldOutFrames(Recipe):
             "held_out_ki": 5 * in_ki,
             "patlak": 2 * trial.patlak_error(output),
             "virtual_lesions": 0.15 * smooth_l1_loss(gaps, torch.zeros_like(gaps), reduction="sum", beta=0.1),
-            "lesion_shrinkage": -0.26 * (gaps.clamp(-1, 0.1) * widths_cm).sum(),
+            "lesion_shrinkage": -self.lesion_weight * (gaps.clamp(-1, 0.1) * widths_cm).sum(),
             "virtual_curves": 3 * curve_errors.sum(),
             "curve_shrinkage": 0.9 * curve_losses.clamp(-0.1, 1).sum(),
         }
