@@ -13,10 +13,11 @@ demo: install
 test: install peers
 	$(BIN)/pytest
 
-# The second run raises the push against shrinking lesions to its default.
+# The second run pushes harder against shrinking lesions.
 weights: install
-	test -f runs/first/weights.safetensors || $(BIN)/pgssd train -o runs/first --cache runs/cohort --lesion-weight 0.26
-	$(BIN)/pgssd train -o runs/shipped --cache runs/cohort --from runs/first/weights.safetensors --steps 1500 --studies 200
+	test -f runs/first/weights.safetensors || $(BIN)/pgssd train -o runs/first --cache runs/cohort
+	$(BIN)/pgssd train -o runs/shipped --cache runs/cohort --from runs/first/weights.safetensors \
+		--steps 1500 --studies 200 --lesion-weight 0.42
 
 lint: install
 	$(BIN)/ruff check

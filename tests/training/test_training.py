@@ -12,11 +12,13 @@ from pgssd.models.denoisers import load_denoiser
 from pgssd.models.weights_file import SHIPPED, Weights
 from pgssd.training import run
 from pgssd.training.adapt import adapt
+from pgssd.training.cohort import Subject
 from pgssd.training.processes import Processes
 from pgssd.training.settings import TrainingSettings
 from pgssd.training.simulator import FilteredPoisson
 from pgssd.training.simulator.export import write_simulation
 from pgssd.training.sources import Sources
+from pgssd.training.trainer import Trainer
 from pgssd.training.validation import split
 
 TINY = TrainingSettings.of(width=4, steps=6, patch=16)
@@ -130,6 +132,19 @@ def test_200_steps_on_an_unfamiliar_scanner_raise_the_gain_there(tmp_path):
     before, after = gain(unseen, load_denoiser()), gain(unseen, load_denoiser(weights=tmp_path))
     print(f"Ki gain {before:.2f} before and {after:.2f} after")
     assert after > before
+
+
+def test_the_lesion_weight_scales_its_term_and_belongs_to_the_default_recipe(tmp_path):
+    subjects = [Subject.prepare(tmp_path / "one", lambda: (abdomen().study, operator(abdomen())))]
+    sizes = []
+    for weight in (0.2, 0.4):
+        network, settings = Weights.load(SHIPPED / "pgssd.safetensors").network, {"patch": 16, "batch": 4}
+        trainer = Trainer(network, subjects, TrainingSettings.of(lesion_weight=weight, **settings), Processes(CPU))
+        sizes.append(trainer.step()["lesion_shrinkage"])
+    assert sizes[0] != 0
+    assert sizes[1] == pytest.approx(2 * sizes[0])
+    with pytest.raises(Refusal, match="no virtual lesions"):
+        TrainingSettings.of("paper", lesion_weight=0.3)
 
 
 def test_adapting_changes_a_copy_and_records_its_parent():
