@@ -12,7 +12,7 @@ from pgssd.kinetics.aorta_search import find_aorta
 from pgssd.kinetics.options import InputOptions
 from pgssd.kinetics.patlak import Patlak, fit_maps
 from pgssd.kinetics.resolve import resolve_input
-from pgssd.training.simulator import Protocol, Scan, Tissue, add_lesions, random_body, simulate
+from pgssd.training.simulator import Osem, Protocol, Scan, Tissue, add_lesions, random_body, simulate
 from pgssd.training.simulator.anatomy import FIRST_LESION
 from pgssd.volumes import to_index
 
@@ -44,6 +44,13 @@ def test_the_aorta_and_the_early_bed_give_lesion_ki_without_blood(simulation):
         for function in (resolved.function, simulation.input_function)
     )
     assert found.sum() == pytest.approx(true.sum(), rel=0.05)
+
+
+def test_a_long_round_spleen_is_not_taken_for_the_aorta():
+    rng = np.random.default_rng([0, 0, 4])
+    body = add_lesions(random_body(rng, (4.0, 4.0, 4.0)), rng, 20)
+    simulation = simulate(body, Scan(Protocol(pass_min=(5.0,) * 14), Osem(filter_mm=5.0)), rng)
+    assert share_in_aorta(find_aorta(simulation.study), body) == 1
 
 
 def test_the_found_aorta_passes_right_blood_and_stops_uncorrected_blood(simulation, tmp_path):

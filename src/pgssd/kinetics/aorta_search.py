@@ -4,7 +4,7 @@ Late images show the aorta faintly, since marrow and liver are as bright. But bl
 activity, so a Patlak fit on the population curve sets them apart. The search follows tubes of falling activity
 along the body, and accepts a stretch only if its cross-section is an aorta's: round, 17 to 42 mm wide, in the left
 and back of the body, with the spine behind it to the right, and going on for 14 cm. The venae cavae lie on the
-right, and the heart and kidneys are shorter.
+right, the spleen over 6 cm to the left, and the heart and kidneys are shorter.
 """
 
 from collections.abc import Iterator
@@ -30,6 +30,7 @@ _SHORTEST_MM = 140.0
 _WIDTH_MM = (17.0, 42.0)
 _CORE_MM = 4.0
 _MIDDLE_MM = 5.0
+_MOST_LEFT_MM = 60.0
 _TUBES = 10
 _MAX_TRAPPED = 0.3
 """The share of a mean image that is trapped: 0 in blood, give or take the patient's clearance, and 0.6 in marrow."""
@@ -85,7 +86,8 @@ def find_aorta(study: Study) -> Points | None:
             sections = _sections(maps, tube[piece])
             for start in range(sections.shape[1] - stretch + 1):
                 part = slice(start, start + stretch)
-                is_placed = (left_and_back_mm[piece][part].mean(axis=0) > -_MIDDLE_MM).all()
+                left_mm, back_mm = left_and_back_mm[piece][part].mean(axis=0)
+                is_placed = -_MIDDLE_MM < left_mm < _MOST_LEFT_MM and back_mm > -_MIDDLE_MM
                 if is_placed and (merit := _merit(sections, part, slab_mm)) > best:
                     best, centres_mm = merit, line_mm[piece][part]
     return None if centres_mm is None else _core(centres_mm, grid)
