@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from pgssd import cuda_runtime
 from pgssd.errors import Refusal
@@ -16,6 +15,7 @@ from pgssd.models.box import Box
 from pgssd.models.pgssdnet import PGSSDNet
 from pgssd.models.tiling import HALO, Slab, Tiling
 from pgssd.progress import Progress, silent
+from pgssd.smoothing import extend
 from pgssd.study import Study
 
 Method = Callable[[Tensor, Patlak, Sequence[float]], Tensor]
@@ -69,9 +69,7 @@ def _box(study: Study, slab: Slab, device: torch.device) -> Box:
         indices = range(slab.box[0].start, slab.box[0].stop)[run]
         block = study.frames.block(slice(min(indices.start, slices - 1), indices.stop), *slab.box[1:])
         frames = torch.from_numpy(block).to(device).mul_(study.nominal_suv_per_bq_ml)[None]
-        sizes = zip((len(indices), *slab.shape[1:]), block.shape[1:], strict=True)
-        padding = [extra for size, within in reversed(list(sizes)) for extra in (0, size - within)]
-        return functional.pad(frames, padding, mode="replicate") if any(padding) else frames
+        return extend(frames, (len(indices), *slab.shape[1:]))
 
     return Box((1, passes, *slab.shape), device, read)
 

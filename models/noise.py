@@ -8,11 +8,11 @@ from torch import Tensor
 from pgssd.models.summary import Summary
 from pgssd.smoothing import blur
 
-FINE, MEDIUM, COARSE = 1.0, 2.5, 5.0
-"""The three scales of smoothing, as Gaussian sigmas in voxels."""
+FINE, MEDIUM = 1.0, 2.5
+"""Scales of smoothing, as Gaussian sigmas in voxels."""
 
 HALVED_FINE, HALVED_MEDIUM, HALVED_COARSE = 0.4, 1.15, 2.45
-"""About the same, for blocks of eight voxels."""
+"""About the same and twice the medium one, for blocks of eight voxels."""
 
 TINY_SUV = 1e-4
 _MAX_EXCESS = 1.8

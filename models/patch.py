@@ -5,13 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from pgssd.kinetics.patlak import Patlak
 from pgssd.models.box import Box
 from pgssd.models.noise import Noise
 from pgssd.models.summary import Basis, Summary
-from pgssd.smoothing import enlarge
+from pgssd.smoothing import enlarge, extend
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,10 +42,7 @@ class Patch:
     def padded(self, multiple: int) -> "Patch":
         """The patch with its last slice, row and column repeated, until its sides are multiples of a number."""
         _, slices, *_ = self.frames.shape
-        padding = [extra for size in self.frames.shape[:0:-1] for extra in (0, -size % multiple)]
-        if not any(padding):
-            return self
-        frames = functional.pad(self.frames, padding, mode="replicate")
+        frames = extend(self.frames, [size + -size % multiple for size in self.frames.shape[1:]])
         patlak = self.patlak.select(slices=[min(index, slices - 1) for index in range(frames.shape[1])])
         return Patch(frames, patlak, self.spacing_mm)
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
+from pgssd.body import bounding_box
 from pgssd.frames import Mask
 from pgssd.models.network import STRIDE
 
@@ -87,9 +88,8 @@ class Tiling:
 
 def _span(used: Mask) -> slice:
     """The rows or columns that some slices use, with some air."""
-    (indices,) = np.nonzero(used.any(axis=0))
-    first = max(int(indices[0]) - _AIR_MARGIN, 0) // STRIDE * STRIDE
-    return slice(first, _round_up(min(int(indices[-1]) + 1 + _AIR_MARGIN, used.shape[1])))
+    (part,) = bounding_box(np.logical_or.reduce(used), margin=_AIR_MARGIN)
+    return slice(part.start // STRIDE * STRIDE, _round_up(part.stop))
 
 
 def _round_up(size: int) -> int:

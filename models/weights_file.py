@@ -14,9 +14,9 @@ from pgssd.errors import Refusal
 from pgssd.models.network import Network
 from pgssd.models.paper import PaperGenerator
 from pgssd.models.pgssdnet import PGSSDNet
+from pgssd.settings import MAX_WIDTH
 
 SHIPPED = Path(__file__).parent / "weights"
-MAX_WIDTH = 128
 NETWORKS: dict[str, type[Network]] = {"pgssd": PGSSDNet, "paper": PaperGenerator}
 _KEY = "pgssd"
 _REMEDY = "Give a weights file from `pgssd train` with -m, or reinstall pgssd for the shipped ones."

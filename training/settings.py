@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from pgssd.errors import Refusal
-from pgssd.settings import flag
+from pgssd.settings import MAX_WIDTH, flag
 
 RecipeName = Literal["pgssd", "pgssd-no-lstm", "paper", "paper-l1", "ssdnet", "cyclegan", "supervised"]
 FOLDS = 3
@@ -21,7 +21,7 @@ class TrainingSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fal
     """`batch` is the patches per step and process. `frames` is the passes that the paper's recipes train on."""
 
     recipe: RecipeName
-    width: int = Field(ge=1, le=128)
+    width: int = Field(ge=1, le=MAX_WIDTH)
     steps: int = Field(ge=1)
     patch: int = Field(ge=16, le=256, multiple_of=4)
     batch: int = Field(ge=1)

@@ -16,6 +16,7 @@ from pydicom import Dataset, dcmread
 from pgssd.app.service.archive import ALREADY_STORED, Undelivered
 from pgssd.app.service.network import TIMEOUT_S
 from pgssd.app.service.tls import Tls
+from pgssd.batching import in_batches
 from pgssd.errors import Refusal
 
 _REQUEST_BYTES, _REQUEST_FILES = 16 * 2**20, 100
@@ -47,8 +48,8 @@ class StowArchive:
         self._client.set_http_retry_params(retry=False)
 
     def send(self, paths: Sequence[Path]) -> Iterator[Path]:
-        left = len(paths)
-        for group in _requests(paths):
+        left, sized = len(paths), ((path, path.stat().st_size) for path in paths)
+        for group in in_batches(sized, most_items=_REQUEST_FILES, most_bytes=_REQUEST_BYTES):
             instances = {path: dcmread(path) for path in group}
             confirmed = _confirmed(self._post(list(instances.values())))
             stored = [path for path, one in instances.items() if one.file_meta.MediaStorageSOPInstanceUID in confirmed]
@@ -78,17 +79,3 @@ def _confirmed(reply: Dataset) -> set[str]:
     """Only what the reply names counts as stored: a login page also has the status 200."""
     known = [item for item in reply.get("FailedSOPSequence") or () if item.get("FailureReason") == ALREADY_STORED]
     return {item.get("ReferencedSOPInstanceUID") for item in (*(reply.get("ReferencedSOPSequence") or ()), *known)}
-
-
-def _requests(paths: Sequence[Path]) -> Iterator[list[Path]]:
-    group: list[Path] = []
-    total = 0
-    for path in paths:
-        size = path.stat().st_size
-        if group and (total + size > _REQUEST_BYTES or len(group) == _REQUEST_FILES):
-            yield group
-            group, total = [], 0
-        group.append(path)
-        total += size
-    if group:
-        yield group

@@ -16,6 +16,7 @@ from pgssd.errors import Refusal
 from pgssd.kinetics.options import InputOptions
 
 FILE_VERSION = "1"
+MAX_WIDTH = 128
 NETWORKS = ("pgssd", "paper")
 
 

@@ -42,6 +42,13 @@ def enlarge(volumes: Tensor, slices: slice = slice(None)) -> Tensor:
     return volumes
 
 
+def extend(volumes: Tensor, shape: Sequence[int]) -> Tensor:
+    """Repeat the last slice, row and column until the last three axes have these sizes."""
+    sizes = reversed(list(zip(shape, volumes.shape[-3:], strict=True)))
+    padding = [extra for size, within in sizes for extra in (0, size - within)]
+    return functional.pad(volumes, padding, mode="replicate") if any(padding) else volumes
+
+
 def sigma_voxels(fwhm_mm: float, spacing_mm: Sequence[float]) -> tuple[float, ...]:
     """A width in millimetres as `blur` takes it."""
     return tuple(fwhm_mm / FWHM_PER_SIGMA / spacing for spacing in spacing_mm)

@@ -15,6 +15,7 @@ from pydicom.dataelem import RawDataElement
 from pydicom.filereader import data_element_generator, read_file_meta_info
 from pydicom.tag import Tag
 
+from pgssd.batching import in_batches
 from pgssd.dicom.elements import Element, element_text, text
 from pgssd.dicom.enhanced import classic_frames
 from pgssd.dicom.listing import list_files
@@ -116,7 +117,7 @@ class FolderScan:
 
     def __init__(self, folder: Path) -> None:
         self._folder, files = folder, list(list_files(folder.absolute()))
-        self._batches = list(_batches(files))
+        self._batches = list(in_batches(files, most_items=_BATCH_FILES, most_bytes=_BATCH_BYTES))
         seconds = sum(_SECONDS_PER_FILE + size * _SECONDS_PER_BYTE for _, size in files)
         self._workers = Workers(_scan_files, self._batches, seconds=seconds)
 
@@ -143,18 +144,6 @@ class FolderScan:
 
 def scan_folder(folder: Path, progress: Progress) -> Scan:
     return FolderScan(folder).finish(progress)
-
-
-def _batches(files: Sequence[tuple[str, int]]) -> Iterator[list[str]]:
-    batch, total = list[str](), 0
-    for path, size in files:
-        batch.append(path)
-        total += size
-        if len(batch) == _BATCH_FILES or total >= _BATCH_BYTES:
-            yield batch
-            batch, total = [], 0
-    if batch:
-        yield batch
 
 
 def _scan_files(paths: Sequence[str]) -> tuple[Scan, _Kinds]:
