@@ -15,9 +15,10 @@ test: install peers
 
 # The second run pushes harder against shrinking lesions.
 weights: install
-	test -f runs/first/weights.safetensors || $(BIN)/pgssd train -o runs/first --cache runs/cohort
+	test -f runs/first/weights.safetensors || $(BIN)/torchrun --standalone --nproc-per-node 2 --no-python \
+		$(BIN)/pgssd train -o runs/first --cache runs/cohort --studies 200 --steps 13000 --device cpu
 	$(BIN)/pgssd train -o runs/shipped --cache runs/cohort --from runs/first/weights.safetensors \
-		--steps 1500 --studies 200 --lesion-weight 0.42
+		--steps 1000 --studies 200 --lesion-weight 0.34
 
 lint: install
 	$(BIN)/ruff check

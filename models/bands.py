@@ -22,14 +22,33 @@ _GUIDE_GAIN = 0.25
 
 
 @dataclass(frozen=True, eq=False)
-class Bands:
-    """`values` are the mean's detail and the trend's departure from `ratio` x mean, at a fine, a medium and a broad
-    scale, in units of the two images' noise `sd`. The noise may reach `excess` times that."""
+class Scale:
+    """Scores are the mean, and the trend's departure from `ratio` x mean, in units of the two images' noise `sd`.
 
-    values: Tensor
+    The noise may reach `excess` times that. Where `off_line` is above 1, real kinetics leave the Patlak line.
+    """
+
     ratio: Tensor
     sd: Tensor
     excess: Tensor
+    off_line: Tensor
+
+    def to_scores(self, images: Tensor) -> Tensor:
+        mean, trend = images.chunk(2, dim=1)
+        return torch.cat([mean, trend - self.ratio * mean], dim=1) / self.sd
+
+    def to_noise(self, scores: Tensor) -> Tensor:
+        """Scores as noise in the two images. It fades far off the Patlak line, where no unseen frame can check it."""
+        mean, trend = (scores * self.sd / self.off_line.clamp(min=1).square()).chunk(2, dim=1)
+        return torch.cat([mean, trend + self.ratio * mean], dim=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Bands:
+    """`values` are the two images' scores at a fine, a medium and a broad scale."""
+
+    values: Tensor
+    scale: Scale
 
     def scores(self) -> Tensor:
         """The bands as the network reads them."""
@@ -41,20 +60,18 @@ class Bands:
         fine = shrink(self.values[:, :2].square()).clamp_(max=6)
         return torch.cat([fine, smooth.square(), smooth[:, ::2] * smooth[:, 1::2]], dim=1)
 
-    def noise(self, shares: Tensor, limit_sd: float) -> Tensor:
+    def noise(self, shares: Tensor) -> Tensor:
         """The noise in the mean frame and the trend.
 
         `shares` hold how much of each band is noise, a free term for each image, and how much of the mean's bands the
         trend has too. Those let an edge that is clear in the mean guide the trend.
         """
         of_bands, free, of_mean = shares.split([BANDS, 2, SHARES - BANDS - 2], dim=1)
-        reach = self.excess * self._per_band(_LIMITS_SD)
+        reach = self.scale.excess * self._per_band(_LIMITS_SD)
         own = (of_bands + self._per_band(_FIRST_SHARES)) * self.values.clamp(-reach, reach)
-        mean, trend = ((own[:, :2] + own[:, 2:4] + own[:, 4:] + free) * self.sd).chunk(2, dim=1)
+        mean, trend = (own[:, :2] + own[:, 2:4] + own[:, 4:] + free).chunk(2, dim=1)
         guides = self.values[:, ::2].clamp(-_GUIDE_LIMIT_SD, _GUIDE_LIMIT_SD).mul_(_GUIDE_GAIN)
-        guided = (of_mean * guides).sum(dim=1, keepdim=True) * self.sd[:, 1:]
-        bound = limit_sd * self.excess * self.sd
-        return torch.cat([mean, trend + guided + self.ratio * mean], dim=1).clamp(-bound, bound)
+        return self.scale.to_noise(torch.cat([mean, trend + (of_mean * guides).sum(dim=1, keepdim=True)], dim=1))
 
     def _per_band(self, values: Sequence[float]) -> Tensor:
         return self.values.new_tensor(values)[:, None, None, None]

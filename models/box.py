@@ -43,6 +43,11 @@ class Box:
         with one_torch_thread():
             return in_threads(torch.inference_mode()(function), runs)
 
+    def join(self, function: Callable[[slice], Tensor]) -> Tensor:
+        """Every run's volumes, as those of the whole box."""
+        parts = self.for_each_run(function)
+        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=2)
+
 
 def halve(run: slice) -> slice:
     """A run's slices at half the resolution."""

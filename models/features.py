@@ -6,13 +6,17 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pgssd.models.bands import BANDS, POWERS, Bands
+from pgssd.kinetics.patlak import mix
+from pgssd.models.bands import BANDS, POWERS, Bands, Scale
 from pgssd.models.box import Box, halve
 from pgssd.models.noise import FINE, HALVED_COARSE, HALVED_MEDIUM, TINY_SUV, Noise
 from pgssd.models.summary import Basis, Summary
 from pgssd.smoothing import blur, enlarge
 
-CONTEXT = 10 + 2 * POWERS
+CONTEXT = 15 + 2 * POWERS
+
+_NOISE_SAMPLES = 6
+_SPECTRUM_SIGMA = 4.0
 
 
 class PatlakFeatures:
@@ -24,33 +28,30 @@ class PatlakFeatures:
     def __init__(self, box: Box, basis: Basis) -> None:
         summary = Summary.of(box, basis)
         self.box, self.basis, self.noise = box, basis, Noise.measure(summary)
-        self.halved_residuals = summary.halved_residuals
+        self.images, self.halved_residuals = summary.images, summary.halved_residuals
         medium, coarse = blur(summary.halved_images, HALVED_MEDIUM), blur(summary.halved_images, HALVED_COARSE)
         self._ratios = torch.cat([part[:, 1:] / part[:, :1].clamp(min=TINY_SUV) for part in (medium, coarse)], dim=1)
         level, (ratio, coarse_ratio) = medium[:, :1], self._ratios.clamp_(-5, 5).chunk(2, dim=1)
-        self._details = summary.images
-
-        def subtract_guesses(run: slice) -> None:
-            mean, trend = self._details[:, :, run].chunk(2, dim=1)
-            trend.sub_(enlarge(ratio, halve(run)).mul_(mean))
-            mean.sub_(enlarge(level, halve(run)))
-
-        box.for_each_run(subtract_guesses)
-        self._smoothed = blur(self._details, FINE)
-        broad = [level - coarse[:, :1], (ratio - coarse_ratio) * level]
-        self._halved = torch.cat([*broad, ratio, self.sd, self.noise.greatest_sd], dim=1)
+        self._levels = torch.cat([level, level - coarse[:, :1], (ratio - coarse_ratio) * level], dim=1)
+        details = box.join(lambda run: self._details(run, enlarge(level, halve(run)), enlarge(ratio, halve(run))))
+        self._smoothed = blur(details, FINE)
+        self._scales = torch.cat([ratio, self.sd, self.noise.greatest_sd, self.noise.off_line], dim=1)
 
     @cached_property
     def sd(self) -> Tensor:
         """The noise of a frame of weight 1, at half the resolution."""
         return self.noise.variance.sqrt()
 
+    def scale(self, run: slice) -> Scale:
+        ratio, sd, greatest_sd, off_line = enlarge(self._scales, halve(run)).chunk(4, dim=1)
+        return Scale(ratio, self.basis.unit_sd[:, run] * sd, greatest_sd / sd, off_line)
+
     def bands(self, run: slice) -> Bands:
-        broad, ratio, sd, greatest_sd = enlarge(self._halved, halve(run)).split([2, 1, 1, 1], dim=1)
-        smoothed, image_sd = self._smoothed[:, :, run], self.basis.unit_sd[:, run] * sd
-        values = torch.cat([self._details[:, :, run] - smoothed, smoothed, broad], dim=1)
-        values.unflatten(1, (-1, 2)).div_(image_sd[:, None])
-        return Bands(values, ratio, image_sd, greatest_sd / sd)
+        scale, smoothed = self.scale(run), self._smoothed[:, :, run]
+        level, broad = enlarge(self._levels, halve(run)).split([1, 2], dim=1)
+        values = torch.cat([self._details(run, level, scale.ratio).sub_(smoothed), smoothed, broad], dim=1)
+        values.unflatten(1, (-1, 2)).div_(scale.sd[:, None])
+        return Bands(values, scale)
 
     def inputs(self, spacing_mm: Sequence[float], dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The network's inputs: the bands, and their context at half the resolution."""
@@ -63,8 +64,13 @@ class PatlakFeatures:
             scores[:, :, run], products[:, :, halve(run)] = bands.scores(), bands.products()
 
         self.box.for_each_run(fill)
-        context = [part.to(dtype) for part in (*self._surroundings(spacing_mm), *_powers(products))]
+        context = [part.to(dtype) for part in (*self._surroundings(spacing_mm), self._spectrum(), *_powers(products))]
         return scores, torch.cat(context, dim=1)
+
+    def _details(self, run: slice, level: Tensor, ratio: Tensor) -> Tensor:
+        """The two images less their guesses."""
+        images = self.images[:, :, run]
+        return images - torch.cat([level, ratio * images[:, :1]], dim=1)
 
     def _surroundings(self, spacing_mm: Sequence[float]) -> Iterator[Tensor]:
         noise, unit_sd, shared = self.noise, self.basis.unit_sd[:, ::2], self.basis.shared[:, ::2]
@@ -74,6 +80,24 @@ class PatlakFeatures:
         protocol = self.sd.new_tensor([spacing_mm[0] / 3, spacing_mm[2] / 3, self.box.shape[1] / 10]).log()
         for value in ((unit_sd[1:] / unit_sd[:1]).log() - 1, shared.clamp(-1.5, 2.5), *protocol):
             yield value.expand_as(self.sd)
+
+    def _spectrum(self) -> Tensor:
+        """The noise's power along the axis, across it and at three scales, which tells reconstructions apart."""
+        to_noise = self.basis.to_noise[::2]
+        to_samples = to_noise[:, :: -(-to_noise.shape[1] // _NOISE_SAMPLES)]
+        samples = mix(to_samples * (to_noise.shape[1] / to_samples.shape[1]) ** 0.5, self.halved_residuals).div_(
+            self.sd
+        )
+        medium, coarse = blur(samples, HALVED_MEDIUM), blur(samples, HALVED_COARSE)
+
+        def power(band: Tensor, gain: float = 1) -> Tensor:
+            return band.square_().sum(dim=1, keepdim=True).mul_(gain).clamp_(max=3)
+
+        powers = [power(samples - blur(samples, sigma)) for sigma in ((1.0, 0, 0), (0, 1.0, 1.0))]
+        powers += [power(samples.sub_(medium)), power(medium.sub_(coarse), 10), power(coarse, 30)]
+        weighted = torch.cat([torch.ones_like(self.sd), *powers], dim=1).mul_(self.noise.activity.sqrt())
+        sums = blur(weighted, _SPECTRUM_SIGMA)
+        return (sums[:, 1:] / sums[:, :1]).add_(0.003).log_().mul_(1.5).add_(2)
 
 
 def _powers(products: Tensor) -> Iterator[Tensor]:

@@ -7,11 +7,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from pgssd.kinetics.patlak import Patlak, mix
+from pgssd.models.band_limits import LIMIT_GATES, limit_bands
 from pgssd.models.bands import BANDS, SHARES, compress
 from pgssd.models.box import Box, halve
 from pgssd.models.conv_lstm import ConvLSTM
 from pgssd.models.features import CONTEXT, PatlakFeatures
 from pgssd.models.network import Network, channels_last
+from pgssd.models.review import REVIEW_BANDS, REVIEW_CONTEXT, REVIEW_SHARES, Review
 from pgssd.models.summary import Basis
 from pgssd.smoothing import blur, enlarge, shrink
 
@@ -36,9 +38,10 @@ class PGSSDNet(Network):
 
     frames out = Patlak curve of (fit - its noise) + the part of the residuals that is real
 
-    The U-Net runs once for all frames, on blocks of eight voxels, and finds the fit's noise in each voxel. Gates then
-    pass the residuals at three resolutions where they hold real kinetics; the ConvLSTM sets the coarser two frame by
-    frame. Where the kinetics are far off the Patlak line, the fit is left as it is.
+    The U-Net runs once for all frames, on blocks of eight voxels, and finds the fit's noise in each voxel. One more
+    block reviews what that would remove, and corrects it. Gates pass the residuals at three resolutions where they hold
+    real kinetics; the ConvLSTM sets the coarser two frame by frame. Where the kinetics are far off the Patlak line, the
+    fit loses only its finest detail.
     """
 
     def __init__(self, width: int = 16, recurrent: bool = True) -> None:
@@ -55,35 +58,43 @@ class PGSSDNet(Network):
             self.summarise = nn.Conv3d(hidden, quarter, 1)
             self.frame_gates = nn.Linear(hidden, 2)
         self.decode_quarter = nn.Sequential(_Residual(quarter), nn.ConvTranspose3d(quarter, half, 2, stride=2))
-        self.decode_half = _Residual(half)
+        self.head = nn.Linear(half, 8 * SHARES)
+        self.read_review = nn.Conv3d(REVIEW_BANDS, half, 4, stride=2, padding=1)
+        self.read_review_context = nn.Conv3d(REVIEW_CONTEXT, half, 1)
+        self.review = _Residual(half)
+        self.review_head = nn.Linear(half, 8 * REVIEW_SHARES)
+        self.voxel_gate = nn.Linear(half, 8)
         self.half_gates = nn.Conv3d(half, 2, 1)
-        self.head = nn.Linear(half, 8 * (SHARES + 1))
-        for layer in (self.head, self.half_gates):
+        self.limit_gates = nn.Conv3d(half, LIMIT_GATES, 1)
+        for layer in (self.head, self.review_head, self.voxel_gate, self.half_gates, self.limit_gates):
             for parameter in layer.parameters():
                 nn.init.zeros_(parameter)
 
     def forward(self, frames: Tensor, patlak: Patlak, spacing_mm: Sequence[float]) -> Tensor:
         box = Box.of(frames)
         denoised = self.prepare(box, patlak, spacing_mm)
-        return torch.cat(box.for_each_run(lambda run: denoised(run, box.read(run))), dim=2)
+        return box.join(lambda run: denoised(run, box.read(run)))
 
     def prepare(self, box: Box, patlak: Patlak, spacing_mm: Sequence[float]) -> Callable[[slice, Tensor], Tensor]:
         """Go through a box without holding its frames. The result denoises the frames of any run of its slices."""
         basis, frame_sd = Basis(patlak), patlak.frame_weights.rsqrt()
         features = PatlakFeatures(box, basis)
         decoded, states = self._convolve(features, spacing_mm)
+        noise = box.join(lambda run: features.bands(run).noise(self._per_voxel(self.head, decoded, run)))
+        decoded, noise = self._review(Review(features, noise, self.precision(box.device)), decoded)
+        with self.autocast(box.device):
+            gates = self.limit_gates(decoded)
+        noise = limit_bands(features.images, noise, gates.float().contiguous(), features.noise.off_line, spacing_mm)
         kept = self._kept_residuals(features.halved_residuals, decoded, states)
-        limits = torch.cat([MAX_CHANGE_SD * features.noise.greatest_sd, features.noise.off_line], dim=1)
+        limits = MAX_CHANGE_SD * features.noise.greatest_sd
         to_residuals, from_images = basis.to_residuals.float(), basis.from_images.float()
 
         def denoised(run: slice, frames: Tensor) -> Tensor:
-            half = halve(run)
             with self.autocast(box.device):
-                head, smooth = self.head(decoded[:, :, half].movedim(1, -1)), enlarge(kept, half)
-            shares, gate = _per_voxel(head).split([SHARES, 1], dim=1)
-            limit, off_line = enlarge(limits, half).chunk(2, dim=1)
-            image_noise = features.bands(run).noise(shares, MAX_CHANGE_SD) / off_line.clamp(min=1).square()
-            bound = limit * frame_sd[:, run]
+                smooth = enlarge(kept, halve(run))
+            gate, limit = self._per_voxel(self.voxel_gate, decoded, run), enlarge(limits, halve(run))
+            bound, image_bound = limit * frame_sd[:, run], limit * basis.unit_sd[:, run]
+            image_noise = noise[:, :, run].clamp(-image_bound, image_bound)
             removed = mix(to_residuals[run], frames).sub_(smooth) * (1 - _CLOSED - 2 * gate).sigmoid()
             removed = functional.hardtanh(removed.div_(bound)).mul_(bound)
             change = mix(to_residuals[run], removed).add_(mix(from_images[run], image_noise))
@@ -106,8 +117,25 @@ class PGSSDNet(Network):
                 frames = self.read_frame(channels_last(frames.flatten(0, 1)[:, None])).unflatten(0, frames.shape[:2])
                 states = self.lstm(functional.silu(frames + self.inform(quarter)[:, None]))
                 quarter = quarter + self.summarise(channels_last(states.mean(dim=1)))
-            half = self.decode_quarter(quarter).add_(half)
-            return self.decode_half(half), states
+            return self.decode_quarter(quarter).add_(half), states
+
+    def _review(self, review: Review, decoded: Tensor) -> tuple[Tensor, Tensor]:
+        """The decoded blocks after the review, and the corrected noise."""
+        box = review.features.box
+        scores, context = review.inputs()
+        with self.autocast(box.device):
+            decoded = self.read_review(scores).add_(self.read_review_context(context)).add_(decoded)
+            del scores, context
+            decoded = self.review(decoded)
+        return decoded, box.join(lambda run: review.corrected(run, self._per_voxel(self.review_head, decoded, run)))
+
+    def _per_voxel(self, head: nn.Linear, decoded: Tensor, run: slice) -> Tensor:
+        """A head's outputs for the eight voxels of each block in a run, as volumes."""
+        with self.autocast(decoded.device):
+            blocks = head(decoded[:, :, halve(run)].movedim(1, -1))
+        batch, slices, rows, columns, _ = blocks.shape
+        voxels = blocks.unflatten(-1, (-1, 2, 2, 2)).permute(0, 4, 1, 5, 2, 6, 3, 7)
+        return voxels.reshape(batch, -1, 2 * slices, 2 * rows, 2 * columns).float()
 
     def _kept_residuals(self, halved: Tensor, decoded: Tensor, states: Tensor | None) -> Tensor:
         """What the gates at a half and a quarter of the resolution pass."""
@@ -122,10 +150,3 @@ class PGSSDNet(Network):
 
     def bytes_per_voxel(self, passes: int) -> int:
         return 55 + 3 * self.width + 2 * passes
-
-
-def _per_voxel(head: Tensor) -> Tensor:
-    """The outputs for the eight voxels of each block, as volumes."""
-    batch, slices, rows, columns, _ = head.shape
-    voxels = head.unflatten(-1, (-1, 2, 2, 2)).permute(0, 4, 1, 5, 2, 6, 3, 7)
-    return voxels.reshape(batch, -1, 2 * slices, 2 * rows, 2 * columns).float()

@@ -4,10 +4,12 @@ from simulated import abdomen, operator
 from torch.utils.flop_counter import FlopCounterMode
 
 from pgssd.models import box
+from pgssd.models.band_limits import LIMIT_GATES, limit_bands
 from pgssd.models.conv_lstm import ConvLSTM
 from pgssd.models.paper import PaperGenerator, PatchDiscriminator
 from pgssd.models.patch import Patch
 from pgssd.models.weights_file import SHIPPED, Weights
+from pgssd.smoothing import blur, sigma_voxels
 from pgssd.study import TYPICAL_SUV_PER_BQ_ML
 
 SPACING_MM = (4.0, 4.0, 4.0)
@@ -50,7 +52,8 @@ def test_featureless_frames_give_finite_values(network, value):
 def test_even_wild_weights_leave_frames_on_the_patlak_line_alone(network):
     frames, patlak = cube(lambda simulation: simulation.truth)
     frames = patlak.predict(patlak.fit(frames))
-    network.head.weight.mul_(100)
+    for layer in (network.head, network.review_head, network.limit_gates):
+        layer.weight.mul_(100)
     torch.testing.assert_close(network(frames, patlak, SPACING_MM), frames, atol=5e-3, rtol=0)
 
 
@@ -60,6 +63,19 @@ def test_the_length_of_a_run_of_slices_changes_nothing(network, monkeypatch):
     monkeypatch.setattr(box, "_CPU_VALUES", 1)
     assert len(list(box.Box.of(frames).runs())) == 16
     torch.testing.assert_close(network(frames, patlak, SPACING_MM), expected, atol=1e-3, rtol=1e-4)
+
+
+@pytest.mark.parametrize("voxel_mm", [1.6, 2.5, 4.0])
+def test_the_band_limits_take_a_checkerboard_and_leave_a_blurred_edge(voxel_mm):
+    spacing_mm, places = (voxel_mm,) * 3, torch.arange(32)
+    checkerboard = (-1.0) ** (places[:, None, None] + places[:, None] + places)
+    edge = blur((places >= 16).float().expand(32, 32, 32), sigma_voxels(12, spacing_mm))
+    images = torch.stack([checkerboard, edge])[None]
+    gates = torch.zeros(1, LIMIT_GATES, 16, 16, 16)
+    noise = limit_bands(images, torch.zeros_like(images), gates, gates[:, :1], spacing_mm)
+    inner = (slice(8, 24),) * 3
+    assert (checkerboard - noise[0, 0])[inner].abs().max() < 0.2
+    assert noise[0, 1].abs().max() < 0.01
 
 
 def test_the_measured_noise_is_the_true_noise():

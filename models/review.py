@@ -1,0 +1,57 @@
+"""PG-SSDNet's second look: what its first estimate removed, and what it left."""
+
+import torch
+from torch import Tensor
+
+from pgssd.models.box import halve
+from pgssd.models.features import PatlakFeatures
+from pgssd.models.network import channels_last
+from pgssd.models.noise import FINE, HALVED_COARSE, HALVED_MEDIUM
+from pgssd.smoothing import blur, enlarge, shrink
+
+REVIEW_BANDS = 6
+REVIEW_CONTEXT = 6
+REVIEW_SHARES = REVIEW_BANDS + 2
+
+_LIMIT_SD = 6.0
+_SHARE_GAIN = 0.3
+
+
+class Review:
+    """`values` are three pairs of mean and trend, in noise SDs: the `noise` found so far, and the fine and the medium
+    detail of the images without it.
+
+    True noise has no shape and averages to nothing, so where the first pair does otherwise, it holds signal.
+    """
+
+    def __init__(self, features: PatlakFeatures, noise: Tensor, dtype: torch.dtype) -> None:
+        self.features, self.noise = features, noise
+        estimate = features.images - noise
+        fine, medium = blur(estimate, FINE), blur(shrink(estimate), HALVED_MEDIUM)
+
+        def bands(run: slice) -> Tensor:
+            scale, smoothed = features.scale(run), fine[:, :, run]
+            parts = noise[:, :, run], 3 * (estimate[:, :, run] - smoothed), 2 * (smoothed - enlarge(medium, halve(run)))
+            return torch.cat([scale.to_scores(part) for part in parts], dim=1).clamp(-_LIMIT_SD, _LIMIT_SD).to(dtype)
+
+        self.values = features.box.join(bands)
+
+    def inputs(self) -> tuple[Tensor, Tensor]:
+        """The network's inputs: the bands, and the found noise's local means and power at half the resolution."""
+        box, halved = self.features.box, shrink(self.noise)
+        sd = self.features.sd * self.features.basis.unit_sd[:, ::2]
+        means = [_squash(gain * blur(halved, sigma) / sd) for gain, sigma in ((8, HALVED_MEDIUM), (20, HALVED_COARSE))]
+        power = blur(box.join(lambda run: shrink(self.values[:, :2, run].float().square())), HALVED_MEDIUM)
+        context = torch.cat([*means, 2 * (power + 0.05).log()], dim=1)
+        scores = box.join(lambda run: channels_last(_squash(self.values[:, :, run])))
+        return scores, channels_last(context.to(scores))
+
+    def corrected(self, run: slice, shares: Tensor) -> Tensor:
+        """The noise, given a free term for each image and a share of each band."""
+        free, of_bands = shares.split([2, REVIEW_BANDS], dim=1)
+        own = (of_bands * self.values[:, :, run]).unflatten(1, (-1, 2)).sum(dim=1)
+        return self.noise[:, :, run] + self.features.scale(run).to_noise(free + _SHARE_GAIN * own)
+
+
+def _squash(scores: Tensor) -> Tensor:
+    return scores * (1 + 0.25 * scores.square()).rsqrt()
