@@ -1,6 +1,5 @@
 """The ends of the spectrum, where a linear filter does better than a choice made voxel by voxel."""
 
-import math
 from collections.abc import Sequence
 
 import torch
@@ -12,17 +11,16 @@ from pgssd.smoothing import blur, enlarge, shrink
 LIMIT_GATES = 10
 
 _SIGMA_MM, _LEAST_SIGMA_VOXELS = 2.4, 0.5
-_LARGE_MM = 2.6
 
 
 def limit_bands(images: Tensor, noise: Tensor, gates: Tensor, off_line: Tensor, spacing_mm: Sequence[float]) -> Tensor:
     """The `noise` in the mean frame and the trend, less its broadest part, and with all detail too fine to be real.
 
     A wide region's mean has little noise, and a scanner resolves nothing beyond its cut-off. The `gates`, at half the
-    resolution, move both limits. Large voxels hold real detail up to their own limit, so with those the fine one fades
-    where `off_line` is above 1.
+    resolution, move both limits. The fine one fades where `off_line` is above 1: a ureter is thin, and its trend is so
+    far above the noise that the filter would take more signal than noise.
     """
-    fade = off_line.clamp(min=1) ** -min(max(2 * (math.prod(spacing_mm) ** (1 / 3) - _LARGE_MM), 0), 3)
+    fade = off_line.clamp(min=1) ** -3
 
     def limit(image: Tensor, found: Tensor, gates: Tensor) -> Tensor:
         medium, coarse, *of_orders = gates.chunk(LIMIT_GATES // 2, dim=1)

@@ -41,7 +41,7 @@ class PGSSDNet(Network):
     The U-Net runs once for all frames, on blocks of eight voxels, and finds the fit's noise in each voxel. One more
     block reviews what that would remove, and corrects it. Gates pass the residuals at three resolutions where they hold
     real kinetics; the ConvLSTM sets the coarser two frame by frame. Where the kinetics are far off the Patlak line, the
-    fit loses only its finest detail.
+    fit is left as it is.
     """
 
     def __init__(self, width: int = 16, recurrent: bool = True) -> None:

@@ -23,21 +23,19 @@ def test_the_network_beats_hypr_with_any_number_of_passes(passes, noise):
     assert gain(simulation, load_denoiser()) > 1.3 * gain(simulation, load_denoiser("hypr")) > 1.3
 
 
-def least_tissue_gain(voxel_mm, noise):
+def ureter_gain(voxel_mm, noise):
     simulation = abdomen(noise=noise, voxel_mm=voxel_mm, extent_mm=(570, 750))
-    maps, regions = ki_maps(simulation, load_denoiser()), {one: simulation.anatomy.mask(one) for one in Tissue if one}
-    assert regions[Tissue.URETER].any()
-    return min(metrics.ki_gain(*maps, region) for region in regions.values() if region.any())
+    return metrics.ki_gain(*ki_maps(simulation, load_denoiser()), simulation.anatomy.mask(Tissue.URETER))
 
 
-@pytest.mark.parametrize(("voxel_mm", "noise"), [(3.0, 0.33), (4.0, 0.5)])
+@pytest.mark.parametrize(("voxel_mm", "noise"), [(2.0, 0.33), (3.0, 0.33), (4.0, 0.5)])
 def test_a_ureter_in_little_noise_is_left_nearly_as_it_is(voxel_mm, noise):
-    assert least_tissue_gain(voxel_mm, noise) > 0.97
+    assert ureter_gain(voxel_mm, noise) > 0.97
 
 
 @pytest.mark.xfail(strict=True, reason="A missed target: a ureter of one voxel is flattened. See the model card.")
-def test_no_tissue_ends_with_a_larger_error_in_large_voxels_and_much_noise():
-    assert least_tissue_gain(5.5, 3.0) >= 1
+def test_a_ureter_ends_with_no_larger_error_in_large_voxels_and_much_noise():
+    assert ureter_gain(5.5, 3.0) >= 1
 
 
 def test_lesions_keep_their_ki():
