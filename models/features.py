@@ -85,9 +85,8 @@ class PatlakFeatures:
         """The noise's power along the axis, across it and at three scales, which tells reconstructions apart."""
         to_noise = self.basis.to_noise[::2]
         to_samples = to_noise[:, :: -(-to_noise.shape[1] // _NOISE_SAMPLES)]
-        samples = mix(to_samples * (to_noise.shape[1] / to_samples.shape[1]) ** 0.5, self.halved_residuals).div_(
-            self.sd
-        )
+        to_samples = to_samples * (to_noise.shape[1] / to_samples.shape[1]) ** 0.5
+        samples = mix(to_samples, self.halved_residuals).div_(self.sd)
         medium, coarse = blur(samples, HALVED_MEDIUM), blur(samples, HALVED_COARSE)
 
         def power(band: Tensor, gain: float = 1) -> Tensor:

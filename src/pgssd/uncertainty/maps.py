@@ -23,7 +23,7 @@ _NEAR_MM, _WIDE_MM = 3.5, 12.0
 _LEAST_NOISE = 0.005
 """The fit error takes a frame's noise to be at least this share of its activity."""
 
-_FLAT_SHARE, _DETAIL_SHARE, _DETAIL_POWER = 0.02, 0.2, 0.45
+_FLAT_SHARE, _DETAIL_SHARE, _DETAIL_POWER = 0.017, 0.2, 0.45
 _MOST_REMOVED = 1.5
 
 
