@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pgssd.smoothing import shrink
+from pgssd.models.box import halve
+from pgssd.models.noise import Noise
+from pgssd.smoothing import enlarge, shrink
 
 BANDS = 6
 SHARES = 11
@@ -25,13 +27,13 @@ _GUIDE_GAIN = 0.25
 class Scale:
     """Scores are the mean, and the trend's departure from `ratio` x mean, in units of the two images' noise `sd`.
 
-    The noise may reach `excess` times that. Where `off_line` is above 1, real kinetics leave the Patlak line.
+    It serves one `run` of the slices that `noise` was measured on.
     """
 
     ratio: Tensor
     sd: Tensor
-    excess: Tensor
-    off_line: Tensor
+    noise: Noise
+    run: slice
 
     def to_scores(self, images: Tensor) -> Tensor:
         mean, trend = images.chunk(2, dim=1)
@@ -39,7 +41,8 @@ class Scale:
 
     def to_noise(self, scores: Tensor) -> Tensor:
         """Scores as noise in the two images. It fades far off the Patlak line, where no unseen frame can check it."""
-        mean, trend = (scores * self.sd / self.off_line.clamp(min=1).square()).chunk(2, dim=1)
+        fade = enlarge(self.noise.off_line, halve(self.run)).clamp_(min=1).pow_(-2)
+        mean, trend = (scores * (self.sd * fade)).chunk(2, dim=1)
         return torch.cat([mean, trend + self.ratio * mean], dim=1)
 
 
@@ -67,7 +70,7 @@ class Bands:
         trend has too. Those let an edge that is clear in the mean guide the trend.
         """
         of_bands, free, of_mean = shares.split([BANDS, 2, SHARES - BANDS - 2], dim=1)
-        reach = self.scale.excess * self._per_band(_LIMITS_SD)
+        reach = enlarge(self.scale.noise.excess, halve(self.scale.run)) * self._per_band(_LIMITS_SD)
         own = (of_bands + self._per_band(_FIRST_SHARES)) * self.values.clamp(-reach, reach)
         mean, trend = (own[:, :2] + own[:, 2:4] + own[:, 4:] + free).chunk(2, dim=1)
         guides = self.values[:, ::2].clamp(-_GUIDE_LIMIT_SD, _GUIDE_LIMIT_SD).mul_(_GUIDE_GAIN)

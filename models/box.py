@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import torch
@@ -14,6 +14,7 @@ from pgssd.threads import in_threads, one_torch_thread
 Result = TypeVar("Result")
 
 _CPU_VALUES, _GPU_VALUES = 1.5e6, 3e7
+_FEW_VOLUMES = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +46,35 @@ class Box:
 
     def join(self, function: Callable[[slice], Tensor]) -> Tensor:
         """Every run's volumes, as those of the whole box."""
-        parts = self.for_each_run(function)
-        return parts[0] if len(parts) == 1 else torch.cat(parts, dim=2)
+        return self.join_each(lambda run: [function(run)])[0]
+
+    def join_each(self, function: Callable[[slice], Sequence[Tensor]]) -> Sequence[Tensor]:
+        """`join` for several volumes at once. Each keeps its layout, and has the full resolution or half of it."""
+        first = next(self.runs())
+        parts = function(first)
+        if first.stop == self.shape[2]:
+            return parts
+        wholes = [_like(part, part.shape[2] * self.shape[2] // first.stop) for part in parts]
+
+        def place(run: slice, parts: Sequence[Tensor]) -> None:
+            for whole, part in zip(wholes, parts, strict=True):
+                whole[:, :, run if whole.shape[2] == self.shape[2] else halve(run)] = part
+
+        place(first, parts)
+        self.for_each_run(lambda run: place(run, function(run)), slice(first.stop, None))
+        return wholes
+
+    def thin(self) -> "Box":
+        """The box in longer runs, for work on a few volumes instead of on the frames."""
+        return replace(self, shape=(self.shape[0], _FEW_VOLUMES, *self.shape[2:]))
 
 
 def halve(run: slice) -> slice:
     """A run's slices at half the resolution."""
     return slice(run.start // 2, run.stop // 2)
+
+
+def _like(volumes: Tensor, slices: int) -> Tensor:
+    layout = torch.channels_last_3d if volumes.stride(1) == 1 else torch.contiguous_format
+    shape = (*volumes.shape[:2], slices, *volumes.shape[3:])
+    return torch.empty(shape, dtype=volumes.dtype, device=volumes.device, memory_format=layout)

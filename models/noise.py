@@ -1,6 +1,7 @@
 """A study's noise, measured from what the Patlak model leaves unexplained."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -46,7 +47,16 @@ class Noise:
         ceiling = _MAX_EXCESS * variance * (blur(mean, HALVED_FINE) / activity).clamp_(min=1)
         return cls(activity, variance, local_variance.clamp(variance, ceiling).sqrt_(), local_variance, misfit)
 
-    @property
+    @cached_property
+    def sd(self) -> Tensor:
+        return self.variance.sqrt()
+
+    @cached_property
+    def excess(self) -> Tensor:
+        """The noise may reach this multiple of `sd`."""
+        return self.greatest_sd / self.sd
+
+    @cached_property
     def off_line(self) -> Tensor:
         """The misfit over the most that noise explains. Above 1, real kinetics leave the Patlak line."""
         return self.misfit / (_MAX_EXCESS * self.greatest_sd.square())

@@ -1,5 +1,7 @@
 """PG-SSDNet's second look: what its first estimate removed, and what it left."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -15,6 +17,8 @@ REVIEW_SHARES = REVIEW_BANDS + 2
 
 _LIMIT_SD = 6.0
 _SHARE_GAIN = 0.3
+_MEANS = ((8, HALVED_MEDIUM), (20, HALVED_COARSE))
+"""The gain and the sigma of each local mean."""
 
 
 class Review:
@@ -27,24 +31,27 @@ class Review:
     def __init__(self, features: PatlakFeatures, noise: Tensor, dtype: torch.dtype) -> None:
         self.features, self.noise = features, noise
         estimate = features.images - noise
-        fine, medium = blur(estimate, FINE), blur(shrink(estimate), HALVED_MEDIUM)
+        medium = blur(features.box.thin().join(lambda run: shrink(estimate[:, :, run])), HALVED_MEDIUM)
 
-        def bands(run: slice) -> Tensor:
-            scale, smoothed = features.scale(run), fine[:, :, run]
-            parts = noise[:, :, run], 3 * (estimate[:, :, run] - smoothed), 2 * (smoothed - enlarge(medium, halve(run)))
-            return torch.cat([scale.to_scores(part) for part in parts], dim=1).clamp(-_LIMIT_SD, _LIMIT_SD).to(dtype)
+        def bands(run: slice) -> tuple[Tensor, ...]:
+            scale, found, smoothed = features.scale(run), noise[:, :, run], blur(estimate, FINE, run)
+            parts = found, 3 * (estimate[:, :, run] - smoothed), 2 * (smoothed - enlarge(medium, halve(run)))
+            values = torch.cat([scale.to_scores(part) for part in parts], dim=1).clamp(-_LIMIT_SD, _LIMIT_SD)
+            return values.to(dtype), shrink(found), shrink(values[:, :2].square())
 
-        self.values = features.box.join(bands)
+        self.values, self._halved_noise, self._squares = features.box.join_each(bands)
 
-    def inputs(self) -> tuple[Tensor, Tensor]:
+    def inputs(self) -> Sequence[Tensor]:
         """The network's inputs: the bands, and the found noise's local means and power at half the resolution."""
-        box, halved = self.features.box, shrink(self.noise)
-        sd = self.features.sd * self.features.basis.unit_sd[:, ::2]
-        means = [_squash(gain * blur(halved, sigma) / sd) for gain, sigma in ((8, HALVED_MEDIUM), (20, HALVED_COARSE))]
-        power = blur(box.join(lambda run: shrink(self.values[:, :2, run].float().square())), HALVED_MEDIUM)
-        context = torch.cat([*means, 2 * (power + 0.05).log()], dim=1)
-        scores = box.join(lambda run: channels_last(_squash(self.values[:, :, run])))
-        return scores, channels_last(context.to(scores))
+
+        def read(run: slice) -> tuple[Tensor, Tensor]:
+            half, scores = halve(run), _squash(self.values[:, :, run])
+            sd = self.features.image_sd[:, :, half]
+            means = [_squash(gain * blur(self._halved_noise, sigma, half) / sd) for gain, sigma in _MEANS]
+            context = torch.cat([*means, 2 * (blur(self._squares, HALVED_MEDIUM, half) + 0.05).log()], dim=1)
+            return channels_last(scores), channels_last(context.to(scores))
+
+        return self.features.box.thin().join_each(read)
 
     def corrected(self, run: slice, shares: Tensor) -> Tensor:
         """The noise, given a free term for each image and a share of each band."""

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pgssd.kinetics.patlak import Patlak, mix
-from pgssd.models.box import Box, halve
+from pgssd.models.box import Box
 from pgssd.smoothing import shrink
 
 
@@ -73,23 +73,19 @@ class Summary:
 
     @classmethod
     def of(cls, box: Box, basis: Basis) -> "Summary":
-        batch, passes, *shape = box.shape
-        images = torch.empty(batch, 2, *shape, device=box.device)
-        residuals, squares = (images.new_empty(batch, count, *(size // 2 for size in shape)) for count in (passes, 2))
-        weights = basis.patlak.weights
+        passes, weights = box.shape[1], basis.patlak.weights
         matrices = torch.cat([basis.to_images, basis.to_residuals, basis.to_noise], dim=-2).float()
         from_pass_to_pass = torch.cat([torch.zeros_like(weights), torch.ones_like(weights[..., 2:])], dim=-1)
         about_the_line = torch.cat([weights / (passes - 2), torch.zeros_like(weights[..., 2:])], dim=-1)
         sums = torch.stack([from_pass_to_pass, about_the_line], dim=-2).float()
 
-        def reduce(part: slice) -> None:
-            mixed, half = mix(matrices[part], box.read(part)), halve(part)
-            images[:, :, part] = mixed[:, :2]
-            residuals[:, :, half] = shrink(mixed[:, 2 : 2 + passes])
-            squares[:, :, half] = shrink(mix(sums[part], mixed[:, 2:].square_()))
+        def reduce(run: slice) -> list[Tensor]:
+            mixed = mix(matrices[run], box.read(run))
+            halved = shrink(mixed[:, : 2 + passes]).split([2, passes], dim=1)
+            return [mixed[:, :2], *halved, shrink(mix(sums[run], mixed[:, 2:].square_()))]
 
-        box.for_each_run(reduce)
-        return cls(images, shrink(images), residuals, squares)
+        images, *halved = box.join_each(reduce)
+        return cls(images.contiguous(), *halved)
 
 
 def _per_slice(values: Tensor) -> Tensor:

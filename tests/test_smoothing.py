@@ -36,3 +36,10 @@ def test_long_axes_and_runs_of_slices_enlarge_like_the_whole():
     expected = functional.interpolate(volumes, scale_factor=2, mode="trilinear")
     for first, end in ((0, 40), (0, 1), (7, 9), (39, 40)):
         torch.testing.assert_close(enlarge(volumes, slice(first, end)), expected[:, :, 2 * first : 2 * end])
+
+
+@pytest.mark.parametrize("sigma", [1.5, (2.0, 0, 0), (0, 1.0, 1.0)])
+def test_runs_of_slices_blur_like_the_whole(sigma):
+    volumes = torch.rand(2, 40, 37, 9, generator=torch.Generator().manual_seed(0))
+    for run in (slice(0, 1), slice(3, 38), slice(38, 40)):
+        torch.testing.assert_close(blur(volumes, sigma, run), blur(volumes, sigma)[:, run])

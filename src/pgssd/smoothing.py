@@ -15,15 +15,21 @@ FWHM_PER_SIGMA = 2.354820045
 Blocks = list[tuple[slice, Tensor]]
 """A matrix as runs of rows, each cut down to the columns that it uses."""
 
-_BLOCK_ROWS = 32
+_BLOCK_ROWS = 16
 
 
-def blur(volumes: Tensor, sigma_voxels: float | Sequence[float]) -> Tensor:
-    """Smooth the last three axes. The kernel ends at three sigma and is renormalised at the borders."""
+def blur(volumes: Tensor, sigma_voxels: float | Sequence[float], slices: slice = slice(None)) -> Tensor:
+    """Smooth the last three axes, and return the given slices.
+
+    The kernel ends at three sigma and is renormalised at the borders.
+    """
     sigmas = sigma_voxels if isinstance(sigma_voxels, Sequence) else (sigma_voxels,) * 3
-    for axis, sigma in zip((-3, -2, -1), sigmas, strict=True):
+    if not sigmas[0]:
+        volumes = volumes[..., slices, :, :]
+    for axis, sigma, part in zip((-3, -2, -1), sigmas, (slices, slice(None), slice(None)), strict=True):
         if sigma:
-            volumes = _apply(_gaussian(volumes.shape[axis], sigma, volumes.device), volumes, axis)
+            size = volumes.shape[axis]
+            volumes = _apply(_gaussian(size, sigma, *part.indices(size)[:2], volumes.device), volumes, axis)
     return volumes
 
 
@@ -54,15 +60,15 @@ def sigma_voxels(fwhm_mm: float, spacing_mm: Sequence[float]) -> tuple[float, ..
     return tuple(fwhm_mm / FWHM_PER_SIGMA / spacing for spacing in spacing_mm)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 @torch.inference_mode(False)
-def _gaussian(size: int, sigma: float, device: torch.device) -> Blocks:
-    distance = (torch.arange(size)[:, None] - torch.arange(size)).abs()
+def _gaussian(size: int, sigma: float, first: int, end: int, device: torch.device) -> Blocks:
+    distance = (torch.arange(first, end)[:, None] - torch.arange(size)).abs()
     kernel = torch.exp(-0.5 * (distance / sigma) ** 2) * (distance <= 3 * sigma + 0.5)
     return _blocks(kernel / kernel.sum(dim=1, keepdim=True), device)
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=1024)
 @torch.inference_mode(False)
 def _doubling(size: int, first: int, end: int, device: torch.device) -> Blocks:
     matrix = functional.interpolate(torch.eye(size)[None], scale_factor=2, mode="linear")[0].T

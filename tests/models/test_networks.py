@@ -72,7 +72,7 @@ def test_the_band_limits_take_a_checkerboard_and_leave_a_blurred_edge(voxel_mm):
     edge = blur((places >= 16).float().expand(32, 32, 32), sigma_voxels(12, spacing_mm))
     images = torch.stack([checkerboard, edge])[None]
     gates = torch.zeros(1, LIMIT_GATES, 16, 16, 16)
-    noise = limit_bands(images, torch.zeros_like(images), gates, gates[:, :1], spacing_mm)
+    noise = limit_bands(box.Box.of(images), images, torch.zeros_like(images), gates, gates[:, :1], spacing_mm)
     inner = (slice(8, 24),) * 3
     assert (checkerboard - noise[0, 0])[inner].abs().max() < 0.2
     assert noise[0, 1].abs().max() < 0.01
