@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from pgssd.models.network import channels_last
+from pgssd.models.network import Convolution, channels_last
 
 
 class ConvLSTM(nn.Module):
@@ -12,7 +12,7 @@ class ConvLSTM(nn.Module):
     def __init__(self, channels: int, hidden: int) -> None:
         super().__init__()
         self.hidden = hidden
-        self.gates = nn.Conv3d(channels + hidden, 4 * hidden, 3, padding=1)
+        self.gates = Convolution(channels + hidden, 4 * hidden)
 
     def forward(self, sequence: Tensor) -> Tensor:
         batch, _, _, *shape = sequence.shape

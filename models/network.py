@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from pgssd.kinetics.patlak import Patlak
 
@@ -42,6 +43,23 @@ class Network(nn.Module):
 
     def autocast(self, device: torch.device) -> torch.autocast:
         return torch.autocast(device.type, torch.bfloat16, enabled=self.precision(device) == torch.bfloat16)
+
+
+class Convolution(nn.Conv3d):
+    """A kernel of three voxels each way, which keeps a volume's size."""
+
+    def __init__(self, channels: int, outputs: int) -> None:
+        super().__init__(channels, outputs, 3, padding=1)
+
+    def forward(self, volumes: Tensor) -> Tensor:
+        batch, _, slices, *_ = volumes.shape
+        if not (volumes.is_cpu and volumes.requires_grad and batch == 1 and slices % 2 == 0):
+            return super().forward(volumes)
+        # Torch takes one small float32 volume through a path of less than half the speed. Two halves avoid it.
+        padded = functional.pad(volumes, (0, 0, 0, 0, 1, 1))
+        halves = torch.cat([padded[:, :, : slices // 2 + 2], padded[:, :, slices // 2 :]])
+        halves = functional.conv3d(channels_last(halves), self.weight, self.bias, padding=(0, 1, 1))
+        return halves.movedim(1, -1).flatten(0, 1)[None].movedim(-1, 1)
 
 
 def channels_last(volumes: Tensor) -> Tensor:

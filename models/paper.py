@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pgssd.kinetics.patlak import Patlak
 from pgssd.models.conv_lstm import ConvLSTM
-from pgssd.models.network import Network, channels_last
+from pgssd.models.network import Convolution, Network, channels_last
 from pgssd.smoothing import blur
 
 FULL_WIDTH = 64
@@ -17,9 +17,9 @@ _LEAST_DISCRIMINATOR_WIDTH = 32
 
 def _two_convolutions(channels: int, width: int) -> nn.Module:
     return nn.Sequential(
-        nn.Conv3d(channels, width, 3, padding=1),
+        Convolution(channels, width),
         nn.LeakyReLU(0.2, inplace=True),
-        nn.Conv3d(width, width, 3, padding=1),
+        Convolution(width, width),
         nn.LeakyReLU(0.2, inplace=True),
     )
 

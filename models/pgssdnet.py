@@ -12,7 +12,7 @@ from pgssd.models.bands import BANDS, SHARES, compress
 from pgssd.models.box import Box, halve
 from pgssd.models.conv_lstm import ConvLSTM
 from pgssd.models.features import CONTEXT, PatlakFeatures
-from pgssd.models.network import Network, channels_last
+from pgssd.models.network import Convolution, Network, channels_last
 from pgssd.models.review import REVIEW_BANDS, REVIEW_CONTEXT, REVIEW_SHARES, Review
 from pgssd.models.summary import Basis
 from pgssd.smoothing import blur, enlarge, shrink
@@ -26,8 +26,7 @@ _CLOSED = -3.0
 class _Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.first = nn.Conv3d(channels, channels, 3, padding=1)
-        self.second = nn.Conv3d(channels, channels, 3, padding=1)
+        self.first, self.second = Convolution(channels, channels), Convolution(channels, channels)
 
     def forward(self, volumes: Tensor) -> Tensor:
         return self.second(functional.silu(self.first(functional.silu(volumes)), inplace=True)).add_(volumes)

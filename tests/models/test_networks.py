@@ -6,6 +6,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from pgssd.models import box
 from pgssd.models.band_limits import LIMIT_GATES, limit_bands
 from pgssd.models.conv_lstm import ConvLSTM
+from pgssd.models.network import Convolution
 from pgssd.models.paper import PaperGenerator, PatchDiscriminator
 from pgssd.models.patch import Patch
 from pgssd.models.weights_file import SHIPPED, Weights
@@ -28,6 +29,16 @@ def cube(study_of=lambda simulation: simulation.study):
     return frames * TYPICAL_SUV_PER_BQ_ML, operator(simulation).select(slices=slice(8, 40)).scaled(
         TYPICAL_SUV_PER_BQ_ML
     )
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 2, 5, 4), (1, 2, 8, 5, 4), (1, 2, 7, 5, 4), (2, 2, 8, 5, 4)])
+def test_a_convolution_in_training_has_torchs_output_and_gradients(shape):
+    layer, volumes = Convolution(2, 3), torch.randn(shape, requires_grad=True)
+    ours, plain = (
+        (output, *torch.autograd.grad(output.square().sum(), [volumes, layer.weight, layer.bias]))
+        for output in (layer(volumes), torch.nn.Conv3d.forward(layer, volumes))
+    )
+    torch.testing.assert_close(ours, plain, atol=1e-4, rtol=1e-4)
 
 
 def test_the_default_network_costs_at_most_300_kflop_per_voxel(network):
