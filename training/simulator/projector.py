@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 from torch import Tensor
+from torch.nn.functional import embedding_bag
 
 
 @lru_cache(maxsize=2)
@@ -35,6 +36,12 @@ def subset_projectors(
         back = sparse.csr_array((weights.ravel(), indices.ravel(), pointers), shape=(len(down), bins))
         projectors.append((_tensor(back.T.tocsr()), _tensor(back)))
     return projectors
+
+
+def project(matrix: Tensor, slices: Tensor) -> Tensor:
+    """A projector times slices with axes (pixel or bin, slice). As sums of rows, it is three times as fast as `@`."""
+    rows, starts = matrix.col_indices(), matrix.crow_indices()[:-1]
+    return embedding_bag(rows, slices, starts, mode="sum", per_sample_weights=matrix.values())
 
 
 def _bins(position: NDArray[np.float64], span: float) -> tuple[int, NDArray[np.int32], NDArray[np.float32]]:

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from pgssd.smoothing import blur, sigma_voxels
-from pgssd.training.simulator.projector import subset_projectors
+from pgssd.training.simulator.projector import project, subset_projectors
 
 _SLICES_AT_ONCE = 64
 _ANGLES, _ANGLES_WITH_TIMING = 110, 40
@@ -109,11 +109,12 @@ class Osem(Reconstruction):
             trues = efficiency * (forward @ emission)
             background = self.background * trues.mean(dim=0) + 1e-9
             prompts = trues + background if rng is None else _counts(trues + background, rng)
-            subsets.append((forward, back, prompts * efficiency, efficiency, background, spread(back @ efficiency)))
+            sensitivity = spread(project(back, efficiency))
+            subsets.append((forward, back, prompts * efficiency, efficiency, background, sensitivity))
         image = emission.mean(dim=0).expand_as(emission).contiguous()
         for forward, back, weighted, efficiency, background, sensitivity in subsets * self.iterations:
-            ratio = weighted / (efficiency * (forward @ spread(image)) + background)
-            image.mul_(spread(back @ ratio)).div_(sensitivity).clamp_(min=1e-3)
+            ratio = weighted / (efficiency * project(forward, spread(image)) + background)
+            image.mul_(spread(project(back, ratio))).div_(sensitivity).clamp_(min=1e-3)
         return image.T.reshape(activity.shape)
 
 
