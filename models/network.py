@@ -53,7 +53,8 @@ class Convolution(nn.Conv3d):
 
     def forward(self, volumes: Tensor) -> Tensor:
         batch, _, slices, *_ = volumes.shape
-        if not (volumes.is_cpu and volumes.requires_grad and batch == 1 and slices % 2 == 0):
+        in_float32 = volumes.is_cpu and not torch.is_autocast_enabled("cpu")
+        if not (in_float32 and volumes.requires_grad and batch == 1 and slices % 2 == 0):
             return super().forward(volumes)
         # Torch takes one small float32 volume through a path of less than half the speed. Two halves avoid it.
         padded = functional.pad(volumes, (0, 0, 0, 0, 1, 1))
