@@ -11,9 +11,8 @@ from pgssd.app.terminal import progress_bars
 from pgssd.errors import Refusal
 from pgssd.settings import load_settings
 from pgssd.staging import writing_to
-from pgssd.training.settings import FOLDS, RecipeName, TrainingSettings
+from pgssd.training.settings import FOLDS, SIMULATIONS, RecipeName, TrainingSettings
 
-_MAX_SIMULATIONS = 200
 _STEPS_PER_SIMULATION = 20
 
 
@@ -64,7 +63,7 @@ def train(
         "lesion_weight": lesion_weight,
     }
     settings = TrainingSettings.of(recipe or "pgssd", fine_tuning=bool(start), seed=seed, frames=frames, **given)
-    count = studies or min(2 + settings.steps // _STEPS_PER_SIMULATION + cross_validate, _MAX_SIMULATIONS)
+    count = studies or min(2 + settings.steps // _STEPS_PER_SIMULATION + cross_validate, SIMULATIONS)
     cohort = sources.dicom_studies(data, load_settings(config)) if data else sources.simulations(count, seed)
     with join_processes(device) as processes, writing_to(output):
         for fold in range(1, FOLDS + 1) if cross_validate else [None]:

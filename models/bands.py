@@ -21,27 +21,33 @@ _GAINS = (0.7, 0.7, 1.0, 1.0, 2.0, 2.0)
 _FIRST_SHARES = (0.8, 1.0, 0.3, 0.8, 0.0, 0.3)
 _GUIDE_LIMIT_SD = 12.0
 _GUIDE_GAIN = 0.25
+_FINE_VOXEL_MM = 2.5
 
 
 @dataclass(frozen=True, eq=False)
 class Scale:
     """Scores are the mean, and the trend's departure from `ratio` x mean, in units of the two images' noise `sd`.
 
-    It serves one `run` of the slices that `noise` was measured on.
+    It serves one `run` of the slices that `noise` was measured on, whose voxels are as large as cubes of `voxel_mm`.
     """
 
     ratio: Tensor
     sd: Tensor
     noise: Noise
     run: slice
+    voxel_mm: float
 
     def to_scores(self, images: Tensor) -> Tensor:
         mean, trend = images.chunk(2, dim=1)
         return torch.cat([mean, trend - self.ratio * mean], dim=1) / self.sd
 
     def to_noise(self, scores: Tensor) -> Tensor:
-        """Scores as noise in the two images. It fades far off the Patlak line, where no unseen frame can check it."""
-        fade = enlarge(self.noise.off_line, halve(self.run)).clamp_(min=1).pow_(-2)
+        """Scores as noise in the two images. It fades far off the Patlak line, where no unseen frame can check it.
+
+        It fades sooner in large voxels, where a ureter is one voxel wide and its noise cannot be told from its shape.
+        """
+        power = 0.5 * max(self.voxel_mm / _FINE_VOXEL_MM, 1) ** 2
+        fade = enlarge(self.noise.off_line, halve(self.run)).clamp_(min=1).pow_(-power)
         mean, trend = (scores * (self.sd * fade)).chunk(2, dim=1)
         return torch.cat([mean, trend + self.ratio * mean], dim=1)
 

@@ -1,5 +1,6 @@
 """The Patlak features: what PG-SSDNet computes once for all frames."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -27,9 +28,9 @@ class PatlakFeatures:
     `image_sd` is the noise of the mean frame and the trend, at half the resolution.
     """
 
-    def __init__(self, box: Box, basis: Basis) -> None:
+    def __init__(self, box: Box, basis: Basis, spacing_mm: Sequence[float]) -> None:
         summary = Summary.of(box, basis)
-        self.box, self.basis, self.noise = box, basis, Noise.measure(summary)
+        self.box, self.basis, self.spacing_mm, self.noise = box, basis, spacing_mm, Noise.measure(summary)
         self.images, self.halved_residuals = summary.images, summary.halved_residuals
         medium, coarse = blur(summary.halved_images, HALVED_MEDIUM), blur(summary.halved_images, HALVED_COARSE)
         self._ratios = torch.cat([part[:, 1:] / part[:, :1].clamp(min=TINY_SUV) for part in (medium, coarse)], dim=1)
@@ -42,7 +43,7 @@ class PatlakFeatures:
 
     def scale(self, run: slice) -> Scale:
         ratio, sd = enlarge(self._scales, halve(run)).chunk(2, dim=1)
-        return Scale(ratio, self.basis.unit_sd[:, run] * sd, self.noise, run)
+        return Scale(ratio, self.basis.unit_sd[:, run] * sd, self.noise, run, math.prod(self.spacing_mm) ** (1 / 3))
 
     def bands(self, run: slice) -> Bands:
         scale, smoothed = self.scale(run), self._smoothed[:, :, run]
@@ -51,7 +52,7 @@ class PatlakFeatures:
         values.unflatten(1, (-1, 2)).div_(scale.sd[:, None])
         return Bands(values, scale)
 
-    def inputs(self, spacing_mm: Sequence[float], dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    def inputs(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """The network's inputs: the bands, and their context at half the resolution."""
 
         def read(run: slice) -> tuple[Tensor, Tensor]:
@@ -64,7 +65,7 @@ class PatlakFeatures:
             return channels_last(torch.cat(parts, dim=1).to(dtype))
 
         scores, products = self.box.join_each(read)
-        surroundings, powers = list(self._surroundings(spacing_mm)), self._noise_powers()
+        surroundings, powers = list(self._surroundings()), self._noise_powers()
         return scores, self.box.thin().join(context)
 
     def _details(self, run: slice, level: Tensor, ratio: Tensor) -> Tensor:
@@ -72,12 +73,12 @@ class PatlakFeatures:
         images = self.images[:, :, run]
         return images - torch.cat([level, ratio * images[:, :1]], dim=1)
 
-    def _surroundings(self, spacing_mm: Sequence[float]) -> Iterator[Tensor]:
+    def _surroundings(self) -> Iterator[Tensor]:
         noise, unit_sd, shared = self.noise, self.basis.unit_sd[:, ::2], self.basis.shared[:, ::2]
         yield (noise.activity / self.image_sd[:, :1]).log_() - 2
         yield (self._ratios + shared).clamp_(-1.5, 2.5) - 0.5
         yield (torch.cat([noise.local_variance, noise.misfit], dim=1) / noise.variance).log_().clamp_(min=-3)
-        protocol = self._sd.new_tensor([spacing_mm[0] / 3, spacing_mm[2] / 3, self.box.shape[1] / 10]).log()
+        protocol = self._sd.new_tensor([self.spacing_mm[0] / 3, self.spacing_mm[2] / 3, self.box.shape[1] / 10]).log()
         for value in ((unit_sd[1:] / unit_sd[:1]).log() - 1, shared.clamp(-1.5, 2.5), *protocol):
             yield value.expand_as(self._sd)
 

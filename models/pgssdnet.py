@@ -50,7 +50,7 @@ class PGSSDNet(Network):
     The U-Net runs once for all frames, on blocks of eight voxels, and finds the fit's noise in each voxel. One more
     block reviews what that would remove, and corrects it. Gates pass the residuals at three resolutions where they hold
     real kinetics; the ConvLSTM sets the coarser two frame by frame. Where the kinetics are far off the Patlak line, the
-    fit is left as it is.
+    correction fades.
     """
 
     def __init__(self, width: int = 16, recurrent: bool = True) -> None:
@@ -87,8 +87,8 @@ class PGSSDNet(Network):
     def prepare(self, box: Box, patlak: Patlak, spacing_mm: Sequence[float]) -> Callable[[slice, Tensor], Tensor]:
         """Go through a box without holding its frames. The result denoises the frames of any run of its slices."""
         basis, frame_sd = Basis(patlak), patlak.frame_weights.rsqrt()
-        features = PatlakFeatures(box, basis)
-        decoded, states = self._convolve(features, spacing_mm)
+        features = PatlakFeatures(box, basis, spacing_mm)
+        decoded, states = self._convolve(features)
         noise = box.join(lambda run: features.bands(run).noise(self._per_voxel(self.head, decoded, run)))
         decoded, noise = self._review(Review(features, noise, self.precision(box.device)), decoded)
         with self.autocast(box.device):
@@ -111,10 +111,10 @@ class PGSSDNet(Network):
 
         return denoised
 
-    def _convolve(self, features: PatlakFeatures, spacing_mm: Sequence[float]) -> tuple[Tensor, Tensor | None]:
+    def _convolve(self, features: PatlakFeatures) -> tuple[Tensor, Tensor | None]:
         """The decoded blocks, and the ConvLSTM's states."""
         device, states = features.box.device, None
-        scores, context = features.inputs(spacing_mm, self.precision(device))
+        scores, context = features.inputs(self.precision(device))
         with self.autocast(device):
             half = self.read_bands(scores).add_(self.read_context(context))
             del scores, context

@@ -13,6 +13,7 @@ from pgssd.study import MIN_PASSES
 from pgssd.training.virtual import Virtual
 
 _TYPICAL_KI = 0.002
+_ON_LINE = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +27,7 @@ class HeldOutTrial:
     seen: Patch
     held: Patch
     virtual: Virtual
+    variance: Tensor
     precision: Tensor
     interpolation: Tensor
 
@@ -37,13 +39,13 @@ class HeldOutTrial:
         seen, held = patch.select(sorted(order[:count])), patch.select(sorted(order[count:]))
         noise = seen.noise()
         virtual = Virtual.draw(seen, noise, rng)
-        # Halfway between absolute and noise-relative errors, and less where real kinetics leave the Patlak line.
+        # Halfway between absolute and noise-relative errors. Off the Patlak line, held frames say nothing of the seen.
         variance = noise.variance + virtual.variance
-        off_line = (noise.misfit - 2.5 * noise.variance).clamp(min=0)
-        precision = 1 / ((variance * variance.mean()).sqrt() + 2 * off_line)
+        doubt = (patch.noise().off_line / _ON_LINE).clamp(min=1) ** 4
+        precision = (variance * variance.mean()).rsqrt() / doubt
         seen_at, held_at = (part.patlak.design[..., 0].mean(dim=0).cpu().numpy() for part in (seen, held))
         interpolation = np.transpose([np.interp(held_at, seen_at, one) for one in np.eye(count)])
-        return cls(seen, held, virtual, precision, patch.frames.new_tensor(interpolation))
+        return cls(seen, held, virtual, variance, precision, patch.frames.new_tensor(interpolation))
 
     @property
     def inputs(self) -> Tensor:
@@ -75,6 +77,12 @@ class HeldOutTrial:
         change, own = self.seen.patlak.ki(output - self.inputs), self.seen.patlak.ki(self.virtual.signal)
         gaps = [(change * part).sum() / ((own * part).sum().abs() + _TYPICAL_KI) for part in self.virtual.lesions]
         return torch.stack(gaps) if gaps else output.new_zeros(0)
+
+    def curve_ki_gaps(self, output: Tensor) -> Tensor:
+        """Per virtual curve, the network's mean Ki less the conventional one, over a voxel's standard error."""
+        patlak = self.seen.patlak
+        scores = patlak.ki(output - self.inputs) * (self.variance * patlak.covariance[:, :1, :1].float()).rsqrt()
+        return torch.stack([(scores * part).sum() for part in self.virtual.curves] or [output.new_zeros(())])
 
     def curve_gaps(self, output: Tensor) -> tuple[Tensor, Tensor]:
         """Per virtual curve, from its region's mean over time: the squared change over the curve's own square, and

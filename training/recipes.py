@@ -48,7 +48,8 @@ class Recipe(nn.Module):
 class HeldOutFrames(Recipe):
     """The default recipe: predict frames that were not shown, stay near the Patlak line, and keep what was added.
 
-    Any estimate of least squared error shrinks what is faint. The two shrinkage terms push the other way.
+    Any estimate of least squared error shrinks what is faint. The two shrinkage terms push the other way: harder on
+    wide lesions, whose errors the other terms weigh more, and in large voxels, where a lesion has few.
     """
 
     epoch_steps, frame_counts = None, ()
@@ -59,14 +60,16 @@ class HeldOutFrames(Recipe):
         in_frames, in_ki = trial.prediction_errors(output)
         gaps, (curve_errors, curve_losses) = trial.lesion_gaps(output), trial.curve_gaps(output)
         voxels = gaps.new_tensor([int(region.count_nonzero()) for region in trial.virtual.lesions])
-        widths_cm = (voxels * math.prod(patch.spacing_mm)) ** (1 / 3) / 10
+        voxel_mm = math.prod(patch.spacing_mm) ** (1 / 3)
+        pushes = (voxels ** (1 / 3) * voxel_mm / 10).sqrt() * voxel_mm / 3
         return {
             "held_out_frames": in_frames,
             "held_out_ki": 5 * in_ki,
             "patlak": 2 * trial.patlak_error(output),
-            "virtual_lesions": 0.15 * smooth_l1_loss(gaps, torch.zeros_like(gaps), reduction="sum", beta=0.1),
-            "lesion_shrinkage": -self.lesion_weight * (gaps.clamp(-1, 0.1) * widths_cm).sum(),
+            "virtual_lesions": 0.15 * _huber(gaps, 0.1),
+            "lesion_shrinkage": -self.lesion_weight * (gaps.clamp(-1, 0.1) * pushes).sum(),
             "virtual_curves": 3 * curve_errors.sum(),
+            "curve_ki": 0.5 * _huber(trial.curve_ki_gaps(output), 0.5),
             "curve_shrinkage": 0.9 * curve_losses.clamp(-0.1, 1).sum(),
         }
 
@@ -116,6 +119,10 @@ class CountMatched(Recipe):
         static = patch.patlak.mean_frame(frames).expand_as(frames)
         output = self.network(static + patch.patlak.residuals(frames), patch.patlak, patch.spacing_mm)
         return {"supervised": mse_loss(output, static)}
+
+
+def _huber(gaps: Tensor, knee: float) -> Tensor:
+    return smooth_l1_loss(gaps, torch.zeros_like(gaps), reduction="sum", beta=knee)
 
 
 def _from(target: float, scores: Tensor) -> Tensor:

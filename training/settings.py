@@ -9,7 +9,9 @@ from pgssd.settings import MAX_WIDTH, flag
 
 RecipeName = Literal["pgssd", "pgssd-no-lstm", "paper", "paper-l1", "ssdnet", "cyclegan", "supervised"]
 FOLDS = 3
-LESION_WEIGHT = 0.26
+LESION_WEIGHT = 0.32
+SIMULATIONS = 340
+"""A cohort of this size has every kind of simulated study."""
 
 _DEFAULT = {"width": 16, "steps": 24000, "patch": 32, "batch": 2, "learning_rate": 1e-3}
 _PAPER = {"width": 64, "steps": 2000, "patch": 64, "batch": 1, "learning_rate": 2e-4}

@@ -14,6 +14,7 @@ from pgssd.kinetics.patlak import Patlak
 from pgssd.kinetics.resolve import resolve_input
 from pgssd.settings import Settings
 from pgssd.study import Study
+from pgssd.training.settings import SIMULATIONS
 from pgssd.training.simulator.population import random_study
 
 
@@ -26,10 +27,11 @@ class Sources:
 
 
 def simulations(count: int, seed: int) -> Sources:
-    """Of every 200 studies, the last 60 are crisp."""
+    """The first 140 studies are plain, the next 60 are crisp, and the rest have detailed bodies. Then that repeats."""
 
     def load(index: int) -> tuple[Study, Patlak]:
-        simulation = random_study(np.random.default_rng([seed, index]), crisp=index % 200 >= 140)
+        rng, place = np.random.default_rng([seed, index]), index % SIMULATIONS
+        simulation = random_study(rng, crisp=140 <= place < 200, detailed=place >= 200)
         return simulation.study, Patlak.for_study(simulation.study, simulation.input_function)
 
     loaders = {f"simulated-{seed}-{index}": partial(load, index) for index in range(count)}

@@ -14,7 +14,8 @@ from pgssd.sampling import log_uniform
 from pgssd.smoothing import FWHM_PER_SIGMA, blur
 
 _LESIONS_PER_PATCH = 1.3
-_CURVES_PER_PATCH = 0.7
+_CURVES_PER_PATCH = 0.9
+_TUBES = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +48,8 @@ class Virtual:
                 parameters = patch.patlak.design.new_tensor([log_uniform(rng, 0.003, 0.05), rng.uniform(-0.1, 0.7)])
                 curve = (patch.patlak.design @ parameters).T.clamp(min=0).float()
             else:
-                radii_mm = log_uniform(rng, 3.5, 22) * np.exp(rng.normal(0, 0.4, 3))
-                peak = np.exp(-0.5 * ((np.linspace(0, 1, passes) - rng.random()) / log_uniform(rng, 0.04, 0.3)) ** 2)
-                height_suv = log_uniform(rng, 15, 200) / radii_mm.mean()
-                curve = signal.new_tensor(height_suv * (peak + rng.uniform(0, 0.5)))[:, None]
+                radii_mm, suv = _surging(rng, passes)
+                curve = signal.new_tensor(suv)[:, None]
             region = _ellipsoid(activity.shape, centre, radii_mm / spacing_mm).to(signal)
             sigma = np.hypot(grain, rng.uniform(1.5, 5.5) / FWHM_PER_SIGMA / spacing_mm)
             signal += curve[..., None, None] * blur(region, rounded(sigma))
@@ -58,6 +57,18 @@ class Virtual:
         per_suv = measured.variance / measured.activity * log_uniform(rng, 0.6, 3)
         noise = added_noise(signal, per_suv, grain, patch.patlak, rng)
         return cls(signal[None], noise, per_suv * signal.mean(dim=0), regions[:lesions], regions[lesions:])
+
+
+def _surging(rng: Generator, passes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The radii of a pool or of a thin tube, and its SUV in each pass: up to three surges on a steady level."""
+    if rng.random() < _TUBES:
+        radii_mm = rng.permutation([*log_uniform(rng, 2.5, 5) * np.exp(rng.normal(0, 0.1, 2)), rng.uniform(10, 50)])
+    else:
+        radii_mm = log_uniform(rng, 3.5, 22) * np.exp(rng.normal(0, 0.4, 3))
+    count = rng.integers(1, 4)
+    times, heights = rng.uniform(-0.05, 1.05, (count, 1)), rng.uniform(0.3, 1, count)
+    surges = heights @ np.exp(-0.5 * ((np.linspace(0, 1, passes) - times) / log_uniform(rng, 0.03, 0.3 / count)) ** 2)
+    return radii_mm, log_uniform(rng, 15, 300) / np.median(radii_mm) * (surges + log_uniform(rng, 0.02, 0.5))
 
 
 def _ellipsoid(shape: torch.Size, centre: np.ndarray, radii: np.ndarray) -> Tensor:

@@ -48,6 +48,26 @@ def test_erasing_a_virtual_structure_shows_in_its_gap():
     assert np.median(curves, axis=0) == pytest.approx([0.8, 0.8], abs=0.2)
 
 
+def test_a_change_of_one_standard_error_in_a_virtual_curves_ki_reads_as_one():
+    gaps = []
+    for trial in filter(lambda trial: trial.virtual.curves, trials()):
+        patlak, region = trial.seen.patlak, trial.virtual.curves[0]
+        sd = (trial.variance[0] * patlak.covariance[:, :1, :1].float()).sqrt()
+        shifted = trial.inputs + patlak.predict(torch.cat([sd * (region > 0), 0 * sd]))
+        gaps.append(float(trial.curve_ki_gaps(shifted)[0]))
+    assert len(gaps) > 3
+    assert gaps == pytest.approx([1] * len(gaps), abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_real_surge_teaches_nothing_whether_its_pass_is_seen_or_held(seed):
+    plain, surging, tube = patch_of(abdomen().study), patch_of(abdomen().study), (..., slice(11, 13), slice(11, 13))
+    surging.frames[6][tube] += 40
+    before, after = (HeldOutTrial.draw(patch, np.random.default_rng(seed)).precision for patch in (plain, surging))
+    assert (after / before)[tube].median() < 0.02
+    assert (after / before)[..., :3, :3].median() > 0.5
+
+
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_parameter_of_a_recipe_gets_a_finite_gradient(name):
     recipe = recipe_of(name)

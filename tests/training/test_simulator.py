@@ -13,6 +13,7 @@ from pgssd.kinetics.patlak import fit_maps
 from pgssd.settings import Settings
 from pgssd.training import metrics
 from pgssd.training.simulator import FilteredPoisson, Osem, Protocol, Tissue, labelled_body, random_body
+from pgssd.training.simulator.detail import add_detail
 from pgssd.training.simulator.tissues import FIRST_LESION, STEP_MIN, TwoTissue, tissue_curves
 
 TIME_MIN = np.arange(0, 91, STEP_MIN)
@@ -74,6 +75,16 @@ def test_a_body_has_every_tissue_and_its_liver_on_the_right():
     liver, brain = (np.argwhere(body.mask(tissue)).mean(axis=0) for tissue in (Tissue.LIVER, Tissue.GREY_MATTER))
     assert body.grid.position_mm(liver)[0] < -30
     assert brain[0] > liver[0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_detail_adds_borders_and_keeps_the_outline_and_the_urinary_tract(seed):
+    rng = np.random.default_rng(seed)
+    plain = random_body(rng, (4, 4, 4), extent_mm=(400, 700))
+    detailed = add_detail(plain, rng)
+    assert np.count_nonzero(np.diff(detailed.labels)) > 1.15 * np.count_nonzero(np.diff(plain.labels))
+    for tissue in (Tissue.AIR, Tissue.AORTA, Tissue.KIDNEY, Tissue.RENAL_PELVIS, Tissue.URETER):
+        np.testing.assert_array_equal(detailed.mask(tissue), plain.mask(tissue))
 
 
 def test_the_renal_pelvis_leaves_the_patlak_line_and_muscle_does_not():

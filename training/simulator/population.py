@@ -5,6 +5,7 @@ from numpy.random import Generator
 
 from pgssd.sampling import log_uniform
 from pgssd.training.simulator.bodies import random_body
+from pgssd.training.simulator.detail import add_detail
 from pgssd.training.simulator.lesions import add_lesions
 from pgssd.training.simulator.protocol import Protocol
 from pgssd.training.simulator.reconstruction import FilteredPoisson, Osem, Reconstruction
@@ -20,7 +21,7 @@ _TIMING_MM_BY_SUBSETS = {5: 35.0, 8: None, 10: 70.0, 12: None}
 _CENTRES_MM = (80, 80, 80, 200, 350, 440, 440, 520, 520, 610, 610, 610, 720, 850, 850, 1050)
 
 
-def random_study(rng: Generator, *, crisp: bool = False) -> Simulation:
+def random_study(rng: Generator, *, crisp: bool = False, detailed: bool = False) -> Simulation:
     """A section of a random body, in a random scanner.
 
     A `crisp` study has large voxels and little noise. Such studies are rare otherwise, and the easiest to harm.
@@ -38,7 +39,8 @@ def random_study(rng: Generator, *, crisp: bool = False) -> Simulation:
         texture=rng.uniform(0.05, 0.35),
         texture_mm=log_uniform(rng, 8, 25),
     )
-    return simulate(add_lesions(body, rng, int(rng.integers(0, int(length_mm / 5)))), scan, rng)
+    lesions = int(rng.integers(0, int(length_mm / 5)))
+    return simulate(add_lesions(add_detail(body, rng) if detailed else body, rng, lesions), scan, rng)
 
 
 def _random_protocol(rng: Generator) -> Protocol:
