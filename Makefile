@@ -40,10 +40,10 @@ $(INSTALLED): pyproject.toml constraints.txt
 
 # The tests check what is written and sent against other people's DICOM programs.
 # They start their own Orthanc, so the daemon that a new installation starts on every interface is turned off.
-PEERS := dicom3tools dcm2niix dcmtk orthanc orthanc-dicomweb iproute2 openssl
+PEERS := dicom3tools dcm2niix dcmtk orthanc orthanc-dicomweb iproute2 openssl poppler-utils
 peers:
 	@PATH="$$PATH:/usr/sbin:/sbin"; \
-	for program in dciodvfy dcm2niix storescu Orthanc ip openssl; do command -v $$program >/dev/null || missing=1; done; \
+	for program in dciodvfy dcm2niix storescu Orthanc ip openssl pdftotext; do command -v $$program >/dev/null || missing=1; done; \
 	test -e /usr/share/orthanc/plugins/libOrthancDicomWeb.so || missing=1; \
 	if [ -n "$$missing" ]; then \
 		command -v apt-get >/dev/null || { echo "The tests need $(PEERS). Install them." >&2; exit 1; }; \
