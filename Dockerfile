@@ -49,7 +49,7 @@ RUN pip install --no-cache-dir $PIP_OPTIONS --no-deps . \
  && cp app/__main__.py $HOLOSCAN_APPLICATION/ \
  && cp -r README.md LICENSE CHANGELOG.md docs $HOLOSCAN_DOCS/ \
  && cp app.yaml $HOLOSCAN_CONFIG_PATH \
- && python -P -m pgssd.app.manifests \
+ && python -P -m pgssd.app.container.manifests \
  && chmod -R a+rX /opt/holoscan $HOLOSCAN_WORKDIR \
  && install -d -o holoscan -g holoscan $HOLOSCAN_INPUT_PATH $HOLOSCAN_OUTPUT_PATH $HOLOSCAN_LOGS \
  && install -d -o holoscan -g holoscan -m 700 $HOLOSCAN_WORKDIR/spool \
@@ -59,4 +59,4 @@ RUN pip install --no-cache-dir $PIP_OPTIONS --no-deps . \
 ENV USER=holoscan HOME=/tmp
 WORKDIR $HOLOSCAN_WORKDIR
 USER 1000:1000
-ENTRYPOINT ["python", "-P", "-m", "pgssd.app.entrypoint"]
+ENTRYPOINT ["python", "-P", "-m", "pgssd.app.container.entrypoint"]

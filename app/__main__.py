@@ -2,7 +2,7 @@
 
 import sys
 
-from pgssd.app.cli import main
+from pgssd.app.cli.main import main
 
 if __name__ == "__main__":
     main(["run", *sys.argv[1:]])

@@ -14,7 +14,6 @@ from monai.deploy.core import Application
 
 from pgssd import __version__
 from pgssd.app.process import STOP_SIGNALS
-from pgssd.job import Job
 from pgssd.operators.base import Run
 from pgssd.operators.stages import (
     DenoiseOperator,
@@ -25,6 +24,7 @@ from pgssd.operators.stages import (
     RegionsOperator,
     WriteResultsOperator,
 )
+from pgssd.pipeline.job import Job
 
 _CANCEL_SECONDS = 2.0
 

@@ -12,11 +12,11 @@ from pgssd.app.locks import lock_folder
 from pgssd.app.process import printable
 from pgssd.app.unattended import run_quietly, study_settings
 from pgssd.errors import Refusal
-from pgssd.job import RECORD_NAME
-from pgssd.kinetics.blood import file_sha256, find_blood
+from pgssd.kinetics.blood.files import file_sha256, find_blood
+from pgssd.pipeline.job import RECORD_NAME
+from pgssd.report.spreadsheet import write_csv
+from pgssd.runtime.staging import writing_to
 from pgssd.settings import Settings
-from pgssd.spreadsheet import write_csv
-from pgssd.staging import writing_to
 
 TABLE_NAME = "outcomes.csv"
 

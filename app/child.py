@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from pgssd.app.terminal import set_up_logging
+from pgssd.app.cli.terminal import set_up_logging
 from pgssd.errors import Refusal
 
 T = TypeVar("T")

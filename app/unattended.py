@@ -6,7 +6,7 @@ from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
-from pgssd.app.run_command import run_application, with_mounted_weights
+from pgssd.app.cli.run import run_application, with_mounted_weights
 from pgssd.errors import Refusal
 from pgssd.settings import Settings, flag, load_settings
 
@@ -35,7 +35,7 @@ def shared_settings(config: Path | None, options: Mapping[str, object]) -> Setti
 
 def study_settings(shared: Settings, folder: Path) -> Settings:
     """The shared settings under the `settings.yaml` in a study's folder, if it has one. Paths are absolute."""
-    from pgssd.kinetics.blood import find_blood
+    from pgssd.kinetics.blood.files import find_blood
 
     file = folder / OWN_SETTINGS
     own, values = load_settings(file).model_dump(exclude_unset=True) if file.exists() else {}, shared.model_dump()

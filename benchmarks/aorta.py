@@ -15,14 +15,14 @@ import numpy as np
 from numpy.random import Generator
 
 from pgssd.errors import Refusal
-from pgssd.frames import ALL, Array, Frames
-from pgssd.grid import Grid
-from pgssd.kinetics.aorta_search import find_aorta
-from pgssd.kinetics.blood import write_blood
+from pgssd.kinetics.aorta.search import find_aorta
+from pgssd.kinetics.blood.files import write_blood
 from pgssd.kinetics.options import InputOptions
 from pgssd.kinetics.patlak import Patlak, fit_maps
 from pgssd.kinetics.resolve import resolve_input
 from pgssd.study import Study
+from pgssd.study.frames import ALL, Array, Frames
+from pgssd.study.grid import Grid
 from pgssd.training.simulator import Anatomy, Protocol, Scan, Tissue, add_lesions, labelled_body, random_body, simulate
 from pgssd.training.simulator.tissues import FIRST_LESION
 from pgssd.volumes import to_index

@@ -13,7 +13,7 @@ from pathlib import Path
 from studies import study
 from usage import PGSSD, measure, prepare
 
-_PYTHON_JOB = "import sys; from pgssd.pipeline import run; run(*sys.argv[1:])"
+_PYTHON_JOB = "import sys; from pgssd.pipeline.sequence import run; run(*sys.argv[1:])"
 _HELP_ROUNDS = 5
 
 

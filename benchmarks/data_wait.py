@@ -12,8 +12,8 @@ import time
 from pathlib import Path
 
 from pgssd.models.devices import choose_device
-from pgssd.models.pgssdnet import PGSSDNet
-from pgssd.training.cohort import Subject
+from pgssd.models.pgssdnet.network import PGSSDNet
+from pgssd.training.data.cohort import Subject
 from pgssd.training.processes import Processes
 from pgssd.training.settings import TrainingSettings
 from pgssd.training.trainer import Trainer

@@ -22,13 +22,13 @@ from pgssd.models.denoisers import load_denoiser
 from pgssd.models.devices import choose_device
 from pgssd.models.inference import denoise
 from pgssd.models.network import Network
-from pgssd.models.paper import FULL_WIDTH, PaperGenerator
+from pgssd.models.paper.networks import FULL_WIDTH, PaperGenerator
 from pgssd.models.tiling import Tiling
 from pgssd.models.weights_file import SHIPPED, Weights
 from pgssd.settings import Settings
 from pgssd.study import Study
+from pgssd.training.evaluation.metrics import lesion_means
 from pgssd.training.evaluation.sets import validation_set
-from pgssd.training.metrics import lesion_means
 
 SMALL_CARD_FREE_BYTES = 7e9
 

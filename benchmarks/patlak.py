@@ -24,11 +24,11 @@ Volume = NDArray[np.float32]
 
 
 def with_pgssd(frames: Volume) -> Callable[[], Volume]:
-    from pgssd.frames import ArrayFrames
-    from pgssd.grid import Grid
     from pgssd.kinetics.input_function import InputFunction
     from pgssd.kinetics.patlak import Patlak, fit_maps
     from pgssd.study import Study
+    from pgssd.study.frames import ArrayFrames
+    from pgssd.study.grid import Grid
 
     start_min = np.tile(TIME_MIN[1:-1, None] - 2.5, SHAPE[0])
 

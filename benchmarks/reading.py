@@ -20,7 +20,7 @@ ROUNDS = 2
 
 def with_pgssd(source: Path) -> float:
     from pgssd.dicom.reader import read_study
-    from pgssd.threads import in_threads
+    from pgssd.runtime.threads import in_threads
 
     frames = read_study(source).frames
     return sum(in_threads(lambda at: float(frames.block(slice(at, at + 1)).sum()), range(frames.shape[1])))

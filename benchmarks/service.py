@@ -20,8 +20,8 @@ from pydicom.uid import PositronEmissionTomographyImageStorage
 
 from pgssd.app.service.archive import choose_archive
 from pgssd.app.service.tls import Tls
-from pgssd.dicom.encoding import Encoder, new_uid
-from pgssd.dicom.output import dataset
+from pgssd.dicom.writing.encoding import Encoder, new_uid
+from pgssd.dicom.writing.output import dataset
 
 PORT, SIDE = 11112, 400
 ECHO = ["echoscu", "-aec", "PGSSD", "127.0.0.1", str(PORT)]

@@ -49,7 +49,7 @@ def _write_reference(target: Path) -> None:
     from synthesis import Padded
 
     from pgssd.dicom.export import export_study
-    from pgssd.kinetics.blood import write_blood
+    from pgssd.kinetics.blood.files import write_blood
     from pgssd.training.simulator import Scan, add_lesions, random_body, simulate
     from pgssd.training.simulator.anatomy import centred_grid
 

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from pgssd.body import bounding_box
 from pgssd.dicom.reader import read_study
-from pgssd.frames import ALL, Array, Frames
 from pgssd.kinetics.patlak import Patlak, fit_maps
 from pgssd.kinetics.resolve import resolve_input
 from pgssd.settings import Settings
 from pgssd.study import Study
+from pgssd.study.body import bounding_box
+from pgssd.study.frames import ALL, Array, Frames
 from pgssd.training.simulator import Protocol
 from pgssd.training.simulator.anatomy import centred_grid
 

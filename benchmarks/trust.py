@@ -12,14 +12,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from pgssd.frames import Array
 from pgssd.kinetics.patlak import Patlak, fit_maps
 from pgssd.models.denoisers import NetworkDenoiser, load_denoiser
 from pgssd.models.self_check import self_check
 from pgssd.motion import correct_motion
 from pgssd.study import Study
+from pgssd.study.frames import Array
+from pgssd.training.evaluation.metrics import SIZE_CLASSES, lesion_means, lesion_volumes_ml, size_class
 from pgssd.training.faulty import FAULTS, with_fault
-from pgssd.training.metrics import SIZE_CLASSES, lesion_means, lesion_volumes_ml, size_class
 from pgssd.training.simulator import Osem, Protocol, Scan, Simulation, add_lesions, random_body, simulate
 from pgssd.training.simulator.slips import slip
 from pgssd.training.simulator.tissues import FIRST_LESION

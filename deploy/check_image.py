@@ -109,7 +109,7 @@ def check_package(image: Image, work: Path) -> None:
     require("--denoiser" in done.stdout, "the manifest's command is the application", done)
     export = new_folder(work / "export")
     done = image.run(*image.entrypoint, "extract", mounts={EXPORT: export})
-    parts = ("app/pgssd/pipeline.py", "config/pkg.json", "models/pgssd/pgssd.safetensors", "docs/LICENSE")
+    parts = ("app/pgssd/settings.py", "config/pkg.json", "models/pgssd/pgssd.safetensors", "docs/LICENSE")
     require(all((export / part).is_file() for part in parts), "`extract` copies out the package", done)
 
 
@@ -152,7 +152,7 @@ def main() -> None:
         work.chmod(0o755)
         image = Image(work / "store", arguments.rootfs, arguments.wheelhouse)
         check_package(image, work)
-        in_checkout("-c", "from pgssd.app.cli import main; main()", "demo", "-o", work / "demo")
+        in_checkout("-c", "from pgssd.app.cli.main import main; main()", "demo", "-o", work / "demo")
         study = work / "demo" / "dicom"
         check_same_ki(image, study, work / "demo" / "results", work / "shipped")
         check_site_weights(image, study, work / "shipped", work)

@@ -8,8 +8,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from pgssd.frames import ALL
-from pgssd.threads import in_threads, one_torch_thread
+from pgssd.runtime.threads import in_threads, one_torch_thread
+from pgssd.study.frames import ALL
 
 Result = TypeVar("Result")
 

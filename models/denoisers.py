@@ -13,7 +13,7 @@ from pgssd.models.filters import Gaussian, HyprLR
 from pgssd.models.inference import Method, denoise
 from pgssd.models.tiling import Tiling
 from pgssd.models.weights_file import NETWORKS, SHIPPED, Weights
-from pgssd.progress import Progress, silent
+from pgssd.runtime.progress import Progress, silent
 from pgssd.study import Study
 
 _FILTERS: dict[str, Method] = {"hypr": HyprLR(), "gaussian": Gaussian()}

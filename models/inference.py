@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgssd import cuda_runtime
 from pgssd.errors import Refusal
-from pgssd.frames import PatchedFrames
 from pgssd.kinetics.patlak import Patlak
 from pgssd.models.box import Box
-from pgssd.models.pgssdnet import PGSSDNet
+from pgssd.models.pgssdnet.network import PGSSDNet
 from pgssd.models.tiling import HALO, Slab, Tiling
-from pgssd.progress import Progress, silent
+from pgssd.runtime import cuda_runtime
+from pgssd.runtime.progress import Progress, silent
 from pgssd.smoothing import extend
 from pgssd.study import Study
+from pgssd.study.frames import PatchedFrames
 
 Method = Callable[[Tensor, Patlak, Sequence[float]], Tensor]
 """A network or a filter: frames in SUV, their operator and the voxel size in, frames out."""

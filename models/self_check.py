@@ -9,7 +9,6 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from pgssd.body import bounding_box
 from pgssd.kinetics.patlak import Patlak
 from pgssd.models.denoisers import Denoiser, NetworkDenoiser
 from pgssd.models.inference import not_more_negative
@@ -17,6 +16,7 @@ from pgssd.models.network import STRIDE
 from pgssd.models.patch import Patch
 from pgssd.models.virtual_lesions import VOLUMES_ML, VirtualLesions
 from pgssd.study import MIN_PASSES, Study
+from pgssd.study.body import bounding_box
 
 MAX_LOSS = 0.15
 """Of the Ki of lesions over 1 ml. Gaining as much is no better."""

@@ -7,9 +7,9 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from pgssd.body import bounding_box
-from pgssd.frames import Mask
 from pgssd.models.network import STRIDE
+from pgssd.study.body import bounding_box
+from pgssd.study.frames import Mask
 
 HALO = 16
 """The voxels of context that a box has on each inner side, and whose results are not used."""

@@ -8,13 +8,13 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from pgssd.grid import sphere_radius_mm
 from pgssd.models.added_noise import added_noise, noise_grain, rounded
 from pgssd.models.inference import not_more_negative
 from pgssd.models.noise import FINE, MEDIUM, TINY_SUV, Noise
 from pgssd.models.patch import Patch
-from pgssd.sampling import log_uniform
+from pgssd.models.sampling import log_uniform
 from pgssd.smoothing import blur, sigma_voxels
+from pgssd.study.grid import sphere_radius_mm
 
 VOLUMES_ML = {"< 1 ml": (0.2, 1.0), "1-10 ml": (1.0, 10.0), "> 10 ml": (10.0, 30.0)}
 """The size classes, and the volumes drawn for each."""

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from pgssd.errors import Refusal
 from pgssd.models.network import Network
-from pgssd.models.paper import PaperGenerator
-from pgssd.models.pgssdnet import PGSSDNet
+from pgssd.models.paper.networks import PaperGenerator
+from pgssd.models.pgssdnet.network import PGSSDNet
 from pgssd.settings import MAX_WIDTH
 
 SHIPPED = Path(__file__).parent / "weights"

@@ -3,7 +3,7 @@
 import os
 import resource
 
-from pgssd.cuda_runtime import preload
+from pgssd.runtime.cuda_runtime import preload
 
 _STACK_BYTES = 32 * 2**20
 

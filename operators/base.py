@@ -6,7 +6,7 @@ from typing import Any
 
 from monai.deploy.core import ExecutionContext, Fragment, InputContext, Operator, OperatorSpec, OutputContext
 
-from pgssd.job import Job
+from pgssd.pipeline.job import Job
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from pgssd import results, stages
 from pgssd.operators.base import StageOperator
+from pgssd.pipeline import results, stages
 
 
 class ReadStudyOperator(StageOperator):

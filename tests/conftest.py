@@ -3,8 +3,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import analytic_study
 import pytest
+
+from support import analytic_study
 
 
 @pytest.fixture(scope="session")

@@ -83,7 +83,7 @@ def test_a_git_url_installs_what_the_wheel_holds_and_that_runs_outside_the_check
     installed = {str(path.relative_to(site)) for path in (site / "pgssd").rglob("*") if path.is_file()}
     assert installed == {name for name in wheel.namelist() if name.startswith("pgssd/")}
 
-    script = "import pgssd.app.demo as demo; print(demo.__file__); from pgssd.app.cli import main; main()"
+    script = "import pgssd.app.cli.demo as demo; print(demo.__file__); from pgssd.app.cli.main import main; main()"
     line = [sys.executable, "-c", script, "run", "-i", analytic_folder, "-o", "results"]
     environment = os.environ | {"PYTHONPATH": str(site)}
     done = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True)

@@ -9,9 +9,9 @@ from pgssd.kinetics.patlak import Patlak
 from pgssd.models.denoisers import Denoiser, NetworkDenoiser
 from pgssd.models.self_check import withheld_slices
 from pgssd.models.weights_file import Weights
-from pgssd.progress import Progress, silent
+from pgssd.runtime.progress import Progress, silent
 from pgssd.study import Study
-from pgssd.training.cohort import Subject
+from pgssd.training.data.cohort import Subject
 from pgssd.training.processes import Processes
 from pgssd.training.settings import TrainingSettings
 from pgssd.training.trainer import Trainer

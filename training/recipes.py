@@ -14,9 +14,9 @@ from torch.func import functional_call
 from torch.nn.functional import l1_loss, mse_loss, smooth_l1_loss
 
 from pgssd.models.network import Network
-from pgssd.models.paper import PatchDiscriminator
+from pgssd.models.paper.networks import PatchDiscriminator
 from pgssd.models.patch import Patch
-from pgssd.training.held_out import HeldOutTrial
+from pgssd.training.losses.held_out import HeldOutTrial
 from pgssd.training.optimisers import Optimiser, adam, muon
 from pgssd.training.settings import LESION_WEIGHT
 

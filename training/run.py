@@ -12,15 +12,15 @@ import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from pgssd.errors import Refusal
-from pgssd.job import Display
 from pgssd.models.weights_file import Architecture, Description, TrainingRange, Weights
-from pgssd.progress import silent
+from pgssd.pipeline.job import Display
+from pgssd.runtime.progress import silent
 from pgssd.training.checkpoint import Checkpoint
-from pgssd.training.cohort import Subject
+from pgssd.training.data.cohort import Subject
+from pgssd.training.data.sources import Sources
 from pgssd.training.processes import Processes
 from pgssd.training.recipes import RECIPES
 from pgssd.training.settings import TrainingSettings
-from pgssd.training.sources import Sources
 from pgssd.training.trainer import Trainer
 from pgssd.training.validation import split, validate
 

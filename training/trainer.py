@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 from pgssd.errors import Refusal
 from pgssd.models.network import Network
 from pgssd.models.patch import Patch
-from pgssd.training.cohort import Subject
+from pgssd.training.data.cohort import Subject
 from pgssd.training.processes import Processes
 from pgssd.training.recipes import RECIPES
 from pgssd.training.settings import TrainingSettings

@@ -7,8 +7,8 @@ import torch
 
 from pgssd.errors import Refusal
 from pgssd.models.network import Network
-from pgssd.training.cohort import Subject
-from pgssd.training.held_out import HeldOutTrial
+from pgssd.training.data.cohort import Subject
+from pgssd.training.losses.held_out import HeldOutTrial
 from pgssd.training.settings import FOLDS
 
 

@@ -54,7 +54,7 @@ class Attempt:
         )
 
     def _settings(self) -> Settings:
-        from pgssd.kinetics.blood import find_blood
+        from pgssd.kinetics.blood.files import find_blood
 
         given = self.study.given
         if inbox.files(given) and not ((given / OWN_SETTINGS).exists() or find_blood(given)):

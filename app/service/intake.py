@@ -17,7 +17,7 @@ from pgssd.app.service.schedule import Schedule
 from pgssd.app.service.spool import Spool
 from pgssd.dicom.elements import text
 from pgssd.dicom.provenance import is_own_result
-from pgssd.dicom.scan import PET_CLASSES
+from pgssd.dicom.reading.scan import PET_CLASSES
 
 SUCCESS, OUT_OF_RESOURCES, CANNOT_UNDERSTAND = 0x0000, 0xA700, 0xC000
 

@@ -11,8 +11,8 @@ from pydicom import Dataset
 from pgssd import RESEARCH_USE, __version__
 from pgssd.app.service.spool import SpooledStudy
 from pgssd.app.unattended import OWN_SETTINGS
-from pgssd.dicom.documents import first_image, write_pdf
-from pgssd.dicom.output import dataset
+from pgssd.dicom.writing.documents import first_image, write_pdf
+from pgssd.dicom.writing.output import dataset
 from pgssd.report.page import GREY, LEFT, LINE, RIGHT, STYLE, TOP, Page, wrap
 
 _REQUIRED_EVEN_IF_EMPTY = (

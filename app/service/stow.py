@@ -16,8 +16,8 @@ from pydicom import Dataset, dcmread
 from pgssd.app.service.archive import ALREADY_STORED, Undelivered
 from pgssd.app.service.network import TIMEOUT_S
 from pgssd.app.service.tls import Tls
-from pgssd.batching import in_batches
 from pgssd.errors import Refusal
+from pgssd.runtime.batching import in_batches
 
 _REQUEST_BYTES, _REQUEST_FILES = 16 * 2**20, 100
 

@@ -16,10 +16,10 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages spare torch mos
 
 if TYPE_CHECKING:
     from pgssd.errors import Refusal
-    from pgssd.pipeline import run
+    from pgssd.pipeline.sequence import run
     from pgssd.settings import Settings, load_settings
 else:
-    _MODULES = {"Refusal": "errors", "Settings": "settings", "load_settings": "settings", "run": "pipeline"}
+    _MODULES = {"Refusal": "errors", "Settings": "settings", "load_settings": "settings", "run": "pipeline.sequence"}
 
     def __getattr__(name: str) -> object:
         """Each name is imported on first use, since torch takes seconds to load."""

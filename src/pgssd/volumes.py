@@ -6,7 +6,7 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
 
-from pgssd.grid import Grid
+from pgssd.study.grid import Grid
 
 
 def to_image(array: NDArray[Any], grid: Grid) -> sitk.Image:

@@ -10,9 +10,10 @@ import sys
 import time
 from contextlib import suppress
 
-import analytic_study as truth
 import numpy as np
 import pytest
+
+from support import analytic_study as truth
 
 RESULTS = sorted([*truth.SERIES, "report.pdf", "result.json"])
 

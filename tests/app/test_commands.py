@@ -4,15 +4,15 @@ import json
 import os
 import re
 
-import analytic_study as truth
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from pgssd.app import run_command
-from pgssd.app.cli import cli
+from pgssd.app.cli import run as run_command
+from pgssd.app.cli.main import cli
 from pgssd.errors import Refusal
 from pgssd.settings import Settings, flag
+from support import analytic_study as truth
 
 
 def invoke(*arguments, **environment):

@@ -11,10 +11,10 @@ import yaml
 from typer.main import get_command
 
 from pgssd import __version__
-from pgssd.app.cli import cli
-from pgssd.app.entrypoint import extract, with_default_command
-from pgssd.app.manifests import write_manifests
-from pgssd.app.run_command import with_mounted_weights
+from pgssd.app.cli.main import cli
+from pgssd.app.cli.run import with_mounted_weights
+from pgssd.app.container.entrypoint import extract, with_default_command
+from pgssd.app.container.manifests import write_manifests
 from pgssd.errors import Refusal
 from pgssd.models.denoisers import load_denoiser
 from pgssd.settings import NETWORKS, Settings
@@ -44,7 +44,7 @@ def files(folder):
 
 
 def test_show_prints_manifests_with_the_standard_paths(root, command):
-    done = command("python", "-m", "pgssd.app.entrypoint", "show")
+    done = command("python", "-m", "pgssd.app.container.entrypoint", "show")
     application, package = json.loads(done.stdout.replace(str(root), "")).values()
     assert json.loads(application["command"]) == [sys.executable, "/opt/holoscan/app"]
     assert (application["type"], application["workingDirectory"]) == ("application", "/var/holoscan")
@@ -58,7 +58,9 @@ def test_show_prints_manifests_with_the_standard_paths(root, command):
 
 
 def test_the_entry_point_passes_on_a_refusals_exit_status(command, tmp_path):
-    done = command("python", "-m", "pgssd.app.entrypoint", "-i", tmp_path, "-o", tmp_path / "out", "--t-star", "soon")
+    done = command(
+        "python", "-m", "pgssd.app.container.entrypoint", "-i", tmp_path, "-o", tmp_path / "out", "--t-star", "soon"
+    )
     assert done.returncode == 3 and done.stderr.startswith("Error: --t-star cannot be")
 
 

@@ -1,6 +1,5 @@
 from dataclasses import dataclass
 
-import analytic_study
 import numpy as np
 import pytest
 
@@ -8,8 +7,9 @@ from pgssd.dicom.reader import NO_OPTIONS, read_study
 from pgssd.kinetics.input_function import InputFunction
 from pgssd.kinetics.patlak import Patlak, fit_maps
 from pgssd.models.denoisers import load_denoiser
-from pgssd.training.metrics import SIZE_CLASSES, lesion_means, lesion_volumes_ml, size_class
+from pgssd.training.evaluation.metrics import SIZE_CLASSES, lesion_means, lesion_volumes_ml, size_class
 from pgssd.training.simulator import Protocol, Scan, Simulation, add_lesions, random_body, simulate
+from support import analytic_study
 
 
 @dataclass

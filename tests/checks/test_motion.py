@@ -4,8 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from pgssd.frames import ArrayFrames
 from pgssd.motion import correct_motion, measure_motion
+from pgssd.study.frames import ArrayFrames
 from pgssd.training.simulator import Protocol
 from pgssd.training.simulator.slips import slip
 

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import torch
 
-from pgssd.frames import ArrayFrames
 from pgssd.models.denoisers import load_denoiser
 from pgssd.models.self_check import self_check, withheld_slices
+from pgssd.study.frames import ArrayFrames
 from pgssd.training.adapt import adapt
+from pgssd.training.evaluation.metrics import SIZE_CLASSES
 from pgssd.training.faulty import FAULTS, with_fault
-from pgssd.training.metrics import SIZE_CLASSES
 from pgssd.training.simulator import Protocol
 
 

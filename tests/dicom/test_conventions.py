@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 import numpy as np
 import pydicom
 import pytest
-from dicom import scanner
-from dicom.scanner import assert_right_ki, enhanced, of_pass, read, save, scan, shift, stamp, tracer
 from pydicom import uid
 
 from pgssd.dicom.reader import read_study
+from support import scanner
+from support.scanner import assert_right_ki, enhanced, of_pass, read, save, scan, shift, stamp, tracer
 
 GE = {"motion": "beds", "marks": "start", "Manufacturer": "GE MEDICAL SYSTEMS"}
 PHILIPS = {"motion": "beds", "marks": "middle", "follows_bed": False, "factors": False, "Manufacturer": "Philips"}

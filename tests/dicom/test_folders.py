@@ -5,15 +5,15 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
-from dicom import scanner
-from dicom.scanner import assert_refused, assert_right_ki, early_bed, of_pass, read, save, scan
 from pydicom import uid
 from pydicom.fileset import FileSet
 
-from pgssd.dicom.inspection import describe, inspect_folder
 from pgssd.dicom.reader import read_study
+from pgssd.dicom.reading.inspection import describe, inspect_folder
 from pgssd.dicom.writer import write_frames, write_map
 from pgssd.errors import Refusal
+from support import scanner
+from support.scanner import assert_refused, assert_right_ki, early_bed, of_pass, read, save, scan
 
 
 def one_volume(start_min, duration_min, **elements):

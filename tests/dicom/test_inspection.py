@@ -1,12 +1,12 @@
 import json
 
 import pytest
-from dicom import scanner
-from dicom.scanner import early_bed, save, scan, tracer
 
-from pgssd.dicom.inspection import describe, inspect_folder
 from pgssd.dicom.options import ReadOptions
+from pgssd.dicom.reading.inspection import describe, inspect_folder
 from pgssd.errors import Refusal
+from support import scanner
+from support.scanner import early_bed, save, scan, tracer
 
 
 def inspect(images, folder, **options):

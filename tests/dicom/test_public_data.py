@@ -7,9 +7,9 @@ import pydicom
 import pytest
 import SimpleITK as sitk
 
-from pgssd.dicom.inspection import describe, inspect_folder
 from pgssd.dicom.options import ReadOptions
 from pgssd.dicom.reader import Reading, read_study
+from pgssd.dicom.reading.inspection import describe, inspect_folder
 from pgssd.errors import Refusal
 
 IBSI_CASES = [f"DRO_{group}_{case}" for group, cases in enumerate((1, 1, 6, 5, 3, 1)) for case in range(cases)]

@@ -5,7 +5,12 @@ from copy import deepcopy
 
 import numpy as np
 import pytest
-from dicom.scanner import (
+from pydicom import uid
+
+from pgssd.dicom.reader import read_study
+from pgssd.dicom.reading import passes, selection
+from pgssd.errors import Refusal
+from support.scanner import (
     assert_refused,
     assert_right_ki,
     early_bed,
@@ -18,11 +23,6 @@ from dicom.scanner import (
     shift,
     tracer,
 )
-from pydicom import uid
-
-from pgssd.dicom import passes, selection
-from pgssd.dicom.reader import read_study
-from pgssd.errors import Refusal
 
 
 def with_tracer(images, **changes):

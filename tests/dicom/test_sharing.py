@@ -5,13 +5,13 @@ from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
-from dicom.scanner import assert_refused, early_bed, enhanced, read, save, scan
 from pydicom import dcmwrite, uid
 
-from pgssd import workers
-from pgssd.dicom import pixels
-from pgssd.dicom import scan as scanning
-from pgssd.progress import silent
+from pgssd.dicom.reading import pixels
+from pgssd.dicom.reading import scan as scanning
+from pgssd.runtime import workers
+from pgssd.runtime.progress import silent
+from support.scanner import assert_refused, early_bed, enhanced, read, save, scan
 
 
 @pytest.fixture

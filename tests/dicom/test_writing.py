@@ -6,16 +6,16 @@ import numpy as np
 import pydicom
 import pytest
 import SimpleITK as sitk
-from dicom import scanner
-from dicom.scanner import KI, assert_right_ki, early_bed, enhanced, read, save, scan, stamp, tracer
 
-from pgssd.dicom import output
 from pgssd.dicom.export import export_study
 from pgssd.dicom.options import ReadOptions
 from pgssd.dicom.reader import Reading, read_study
 from pgssd.dicom.writer import write_frames, write_map
+from pgssd.dicom.writing import output
 from pgssd.errors import Refusal
-from pgssd.frames import ArrayFrames
+from pgssd.study.frames import ArrayFrames
+from support import scanner
+from support.scanner import KI, assert_right_ki, early_bed, enhanced, read, save, scan, stamp, tracer
 
 LABELS = {"description": "Result", "derivation": "By a test."}
 SIGNED_KI = (KI - 0.01).astype(np.float32)

@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from kinetics.blocks import SAMPLE_MIN, blood_file
 
 from pgssd.errors import Refusal
-from pgssd.frames import ArrayFrames
-from pgssd.kinetics.aorta_search import find_aorta
+from pgssd.kinetics.aorta.search import find_aorta
 from pgssd.kinetics.options import InputOptions
 from pgssd.kinetics.patlak import Patlak, fit_maps
 from pgssd.kinetics.resolve import resolve_input
+from pgssd.study.frames import ArrayFrames
 from pgssd.training.simulator import Osem, Protocol, Scan, Tissue, add_lesions, random_body, simulate
 from pgssd.training.simulator.anatomy import FIRST_LESION
 from pgssd.volumes import to_index
+from support.blocks import SAMPLE_MIN, blood_file
 
 
 def trunk(seed, extent_mm=(280, 720)):

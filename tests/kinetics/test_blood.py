@@ -5,13 +5,13 @@ from datetime import datetime, time
 import numpy as np
 import openpyxl
 import pytest
-from kinetics.blocks import PLASMA, public_data
 
 from pgssd.errors import Refusal
-from pgssd.kinetics.blood import find_blood, read_blood, write_blood
-from pgssd.kinetics.completion import complete
+from pgssd.kinetics.blood.completion import complete
+from pgssd.kinetics.blood.files import find_blood, read_blood, write_blood
 from pgssd.kinetics.input_function import feng
 from pgssd.kinetics.options import InputOptions
+from support.blocks import PLASMA, public_data
 
 TIME_MIN, PLASMA_BQ_ML = np.array([0, 0.5, 10, 60]), np.array([0, 74000, 18500, 3700])
 PLAIN = "time (min),plasma (kBq/mL)\n0,0\n0.5,74\n10,18.5\n60,3.7\n"

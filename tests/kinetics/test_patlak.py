@@ -3,11 +3,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from kinetics.blocks import AORTA, KI, LESION, PLASMA, block_study, lesion_ki
 
 from pgssd.errors import Refusal
-from pgssd.frames import ArrayFrames, PatchedFrames
 from pgssd.kinetics.patlak import Patlak, fit_both, fit_maps
+from pgssd.study.frames import ArrayFrames, PatchedFrames
+from support.blocks import AORTA, KI, LESION, PLASMA, block_study, lesion_ki
 
 STUDY = block_study()
 PATLAK = Patlak.for_study(STUDY, PLASMA)

@@ -6,16 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from kinetics.blocks import AORTA, GRID, LESION, lesion_ki, mask_file, public_data
 from scipy.integrate import cumulative_simpson
 
-from pgssd.frames import ArrayFrames
-from pgssd.kinetics.blood import BloodSamples, write_blood
+from pgssd.kinetics.blood.files import BloodSamples, write_blood
 from pgssd.kinetics.options import InputOptions
 from pgssd.kinetics.patlak import Patlak
 from pgssd.kinetics.resolve import resolve_input
 from pgssd.kinetics.template import build_template
 from pgssd.study import Study
+from pgssd.study.frames import ArrayFrames
+from support.blocks import AORTA, GRID, LESION, lesion_ki, mask_file, public_data
 
 
 @pytest.fixture(scope="module")

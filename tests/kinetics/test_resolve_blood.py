@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kinetics.blocks import AORTA, KI, LESION, SAMPLE_MIN, block_study, blood_file, lesion_ki, mask_file
 
 from pgssd.errors import Refusal
-from pgssd.kinetics.blood_check import TREND_PER_MIN
+from pgssd.kinetics.blood.check import TREND_PER_MIN
 from pgssd.kinetics.options import InputOptions
 from pgssd.kinetics.resolve import resolve_input
+from support.blocks import AORTA, KI, LESION, SAMPLE_MIN, block_study, blood_file, lesion_ki, mask_file
 
 STUDY = block_study()
 DECAY = 2 ** (-SAMPLE_MIN / 109.77)

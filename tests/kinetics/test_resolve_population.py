@@ -2,12 +2,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from kinetics.blocks import AORTA, KI, PLASMA, block_study, lesion_ki, mask_file
 
 from pgssd.errors import Refusal
 from pgssd.kinetics.input_function import feng
 from pgssd.kinetics.options import InputOptions
 from pgssd.kinetics.resolve import resolve_input
+from support.blocks import AORTA, KI, PLASMA, block_study, lesion_ki, mask_file
 
 TYPICAL = feng().scaled(500)
 BED_MIN = np.array((0.5,) * 6 + (1.0,) * 3)

@@ -1,13 +1,13 @@
 import json
 
 import pytest
-from kinetics.blocks import KI, SAMPLE_MIN, block_study, blood_file, lesion_ki, mask_file
 
 from pgssd.errors import Refusal
 from pgssd.kinetics.input_function import feng
 from pgssd.kinetics.options import InputOptions
 from pgssd.kinetics.resolve import resolve_input
 from pgssd.kinetics.template import build_template, read_population
+from support.blocks import KI, SAMPLE_MIN, block_study, blood_file, lesion_ki, mask_file
 
 SITE = feng(amplitudes=(1500, 45, 20), rates_per_min=(4, 0.1, 0.014), delay_min=0.2).scaled(500)
 

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from simulated import CPU, abdomen, operator
 
 from pgssd.errors import Refusal
 from pgssd.kinetics.patlak import fit_maps
@@ -10,7 +9,8 @@ from pgssd.models.filters import Gaussian, HyprLR
 from pgssd.models.inference import denoise
 from pgssd.models.tiling import Tiling
 from pgssd.models.weights_file import SHIPPED, Weights
-from pgssd.training.metrics import lesion_means
+from pgssd.training.evaluation.metrics import lesion_means
+from support.simulated import CPU, abdomen, operator
 
 WHOLE, SLABS, TILED = Tiling(10**8), Tiling(500_000), Tiling(48 * 64 * 64)
 

@@ -1,17 +1,17 @@
 import pytest
 import torch
-from simulated import abdomen, operator
 from torch.utils.flop_counter import FlopCounterMode
 
 from pgssd.models import box
-from pgssd.models.band_limits import LIMIT_GATES, limit_bands
 from pgssd.models.conv_lstm import ConvLSTM
 from pgssd.models.network import Convolution
-from pgssd.models.paper import PaperGenerator, PatchDiscriminator
+from pgssd.models.paper.networks import PaperGenerator, PatchDiscriminator
 from pgssd.models.patch import Patch
+from pgssd.models.pgssdnet.band_limits import LIMIT_GATES, limit_bands
 from pgssd.models.weights_file import SHIPPED, Weights
 from pgssd.smoothing import blur, sigma_voxels
 from pgssd.study import TYPICAL_SUV_PER_BQ_ML
+from support.simulated import abdomen, operator
 
 SPACING_MM = (4.0, 4.0, 4.0)
 

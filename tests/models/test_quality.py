@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from simulated import abdomen, gain, ki_maps, operator
 
-from pgssd.frames import ArrayFrames
 from pgssd.models.denoisers import load_denoiser
-from pgssd.training import metrics
+from pgssd.study.frames import ArrayFrames
+from pgssd.training.evaluation import metrics
 from pgssd.training.simulator import Osem, Tissue
+from support.simulated import abdomen, gain, ki_maps, operator
 
 
 def test_the_gain_is_at_least_3_at_the_papers_voxel_size_and_noise():

@@ -4,11 +4,11 @@ import shutil
 import pytest
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
-from simulated import abdomen
 
 from pgssd.errors import Refusal
 from pgssd.models.denoisers import load_denoiser
 from pgssd.models.weights_file import SHIPPED, Weights
+from support.simulated import abdomen
 
 DEFAULT = SHIPPED / "pgssd.safetensors"
 

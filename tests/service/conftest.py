@@ -1,9 +1,10 @@
 from contextlib import closing
 
-import analytic_study
 import pytest
-from service.patients import Study
-from service.rig import Network
+
+from support import analytic_study
+from support.patients import Study
+from support.rig import Network
 
 
 @pytest.fixture

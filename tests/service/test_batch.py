@@ -2,14 +2,14 @@
 
 import csv
 
-import analytic_study as truth
 import pytest
-from service.patients import blood
 
 from pgssd.app.batch import run_batch
 from pgssd.app.unattended import study_settings
 from pgssd.errors import Refusal
 from pgssd.settings import Settings
+from support import analytic_study as truth
+from support.patients import blood
 
 
 def table(output):

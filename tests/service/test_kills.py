@@ -6,8 +6,8 @@ import random
 import time
 from pathlib import Path
 
-from service.patients import blood
-from service.rig import Service, StoreScp, until
+from support.patients import blood
+from support.rig import Service, StoreScp, until
 
 KILLS = {"receiving": 8, "processing": 4, "sending": 8}
 INSTANCES = 3 * 61

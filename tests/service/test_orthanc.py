@@ -1,8 +1,9 @@
 """From dcmtk's storescu, through the service, into a real Orthanc."""
 
 import pytest
-from service.patients import blood
-from service.rig import Orthanc, Service, until
+
+from support.patients import blood
+from support.rig import Orthanc, Service, until
 
 
 @pytest.mark.parametrize("way", ["C-STORE", "STOW-RS"])

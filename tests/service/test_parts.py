@@ -5,7 +5,7 @@ import os
 import pytest
 from typer.testing import CliRunner
 
-from pgssd.app.cli import cli
+from pgssd.app.cli.main import cli
 from pgssd.app.service import inbox
 from pgssd.app.service.completeness import require_complete
 from pgssd.app.service.identity import Identity

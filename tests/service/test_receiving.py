@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pydicom
 import pytest
-from service.rig import Service, StoreScp, certificate, until
+
+from support.rig import Service, StoreScp, certificate, until
 
 NOWHERE, WAIT = "NOBODY@127.0.0.1:104", ("--quiet-seconds", 600)
 

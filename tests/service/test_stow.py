@@ -5,10 +5,10 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from service.rig import certificate
 
 from pgssd.app.service.archive import Undelivered, choose_archive
 from pgssd.app.service.tls import Tls
+from support.rig import certificate
 
 
 def test_a_token_goes_only_to_a_trusted_server_and_its_login_page_is_no_delivery(new_study, monkeypatch, tmp_path):

@@ -4,8 +4,8 @@ import os
 import signal
 import time
 
-from service.patients import blood
-from service.rig import Service, StoreScp, notice_text, until
+from support.patients import blood
+from support.rig import Service, StoreScp, notice_text, until
 
 
 def test_only_new_passes_or_blood_give_a_new_result(network, new_study, tool, tmp_path):

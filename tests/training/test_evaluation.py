@@ -2,16 +2,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from simulated import CPU
 
-from pgssd.frames import ArrayFrames
 from pgssd.models.denoisers import Denoiser
-from pgssd.training import metrics
+from pgssd.study.frames import ArrayFrames
+from pgssd.training.evaluation import metrics
 from pgssd.training.evaluation.comparison import CONVENTIONAL, DEFAULT, TRUTH, Contender, compare, contenders
 from pgssd.training.evaluation.report import write_report
 from pgssd.training.evaluation.sets import Case
 from pgssd.training.evaluation.tables import summarise
 from pgssd.training.simulator import Scan, random_body
+from support.simulated import CPU
 
 
 class Shrinking(Denoiser):

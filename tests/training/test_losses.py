@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from simulated import abdomen, operator
 
 from pgssd.models.patch import Patch
 from pgssd.models.weights_file import Architecture
 from pgssd.study import TYPICAL_SUV_PER_BQ_ML
-from pgssd.training.held_out import HeldOutTrial
+from pgssd.training.losses.held_out import HeldOutTrial
 from pgssd.training.recipes import RECIPES, WARM_UP_EPOCHS
+from support.simulated import abdomen, operator
 
 
 def patch_of(study, size=24):

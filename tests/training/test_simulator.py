@@ -5,16 +5,16 @@ import pytest
 import SimpleITK as sitk
 import torch
 from scipy.integrate import solve_ivp
-from simulated import abdomen, operator
 
-from pgssd import pipeline
 from pgssd.kinetics.input_function import feng
 from pgssd.kinetics.patlak import fit_maps
+from pgssd.pipeline import sequence
 from pgssd.settings import Settings
-from pgssd.training import metrics
+from pgssd.training.evaluation import metrics
 from pgssd.training.simulator import FilteredPoisson, Osem, Protocol, Tissue, labelled_body, random_body
 from pgssd.training.simulator.detail import add_detail
 from pgssd.training.simulator.tissues import FIRST_LESION, STEP_MIN, TwoTissue, tissue_curves
+from support.simulated import abdomen, operator
 
 TIME_MIN = np.arange(0, 91, STEP_MIN)
 
@@ -109,7 +109,7 @@ def test_a_label_image_becomes_tissues_in_patient_coordinates(tmp_path):
 def test_simulate_writes_a_study_whose_fit_is_its_truth(command, tmp_path):
     options = ["--voxel-mm", 8, "--noise", 0, "--reconstruction", "filtered", "--paper-protocol"]
     assert command("pgssd", "simulate", "-o", tmp_path / "study", *options).returncode == 0
-    record = pipeline.run(tmp_path / "study" / "dicom", tmp_path / "results", Settings(denoiser="none"))
+    record = sequence.run(tmp_path / "study" / "dicom", tmp_path / "results", Settings(denoiser="none"))
     assert record["fit"]["passes"] == list(range(6, 20))
     files = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(tmp_path / "results" / "ki"))
     found, truth = sitk.ReadImage(files, sitk.sitkFloat32), sitk.ReadImage(tmp_path / "study" / "truth" / "ki.nii.gz")

@@ -4,7 +4,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from simulated import CPU, abdomen, gain, operator
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pgssd.errors import Refusal
@@ -12,14 +11,15 @@ from pgssd.models.denoisers import load_denoiser
 from pgssd.models.weights_file import SHIPPED, Weights
 from pgssd.training import run
 from pgssd.training.adapt import adapt
-from pgssd.training.cohort import Subject
+from pgssd.training.data.cohort import Subject
+from pgssd.training.data.sources import Sources
 from pgssd.training.processes import Processes
 from pgssd.training.settings import TrainingSettings
 from pgssd.training.simulator import FilteredPoisson
 from pgssd.training.simulator.export import write_simulation
-from pgssd.training.sources import Sources
 from pgssd.training.trainer import Trainer
 from pgssd.training.validation import split
+from support.simulated import CPU, abdomen, gain, operator
 
 TINY = TrainingSettings.of(width=4, steps=6, patch=16)
 

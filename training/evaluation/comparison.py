@@ -13,7 +13,7 @@ from pgssd.models.denoisers import Denoiser, FilterDenoiser, NetworkDenoiser
 from pgssd.models.filters import Gaussian, HyprLR
 from pgssd.models.inference import Method
 from pgssd.models.weights_file import SHIPPED, Weights
-from pgssd.progress import Progress, silent
+from pgssd.runtime.progress import Progress, silent
 from pgssd.training.evaluation.measurement import Fitted, Regions, Rows, measure
 from pgssd.training.evaluation.sets import Case
 

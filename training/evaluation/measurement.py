@@ -9,10 +9,10 @@ import torch
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from pgssd.frames import Array, Frames, Mask
 from pgssd.kinetics.patlak import Patlak
 from pgssd.smoothing import blur, sigma_voxels
-from pgssd.training import metrics
+from pgssd.study.frames import Array, Frames, Mask
+from pgssd.training.evaluation import metrics
 from pgssd.training.simulator import Anatomy, Tissue
 from pgssd.training.simulator.tissues import FIRST_LESION
 

@@ -9,7 +9,7 @@ from scipy.stats import wilcoxon
 
 from pgssd.models.denoisers import NetworkDenoiser
 from pgssd.training.evaluation.comparison import CONVENTIONAL, DEFAULT, TRUTH, Contender
-from pgssd.training.metrics import SIZE_CLASSES
+from pgssd.training.evaluation.metrics import SIZE_CLASSES
 
 Raw = dict[str, DataFrame]
 _KEY = ["frames", "method"]

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from pgssd.frames import Array, Mask
-from pgssd.grid import Grid
 from pgssd.smoothing import blur
+from pgssd.study.frames import Array, Mask
+from pgssd.study.grid import Grid
 from pgssd.training.simulator.tissues import FIRST_LESION, Tissue
 
 Labels = NDArray[np.uint8]

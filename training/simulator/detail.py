@@ -7,7 +7,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from pgssd.sampling import log_uniform
+from pgssd.models.sampling import log_uniform
 from pgssd.training.simulator.anatomy import Anatomy, random_field
 from pgssd.training.simulator.tissues import Tissue
 

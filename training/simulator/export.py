@@ -8,7 +8,7 @@ import numpy as np
 import SimpleITK as sitk
 
 from pgssd.dicom.export import export_study
-from pgssd.kinetics.blood import write_blood
+from pgssd.kinetics.blood.files import write_blood
 from pgssd.kinetics.patlak import Patlak, fit_maps
 from pgssd.training.simulator.simulation import Simulation
 from pgssd.training.simulator.tissues import FIRST_LESION, Tissue

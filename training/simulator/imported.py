@@ -9,10 +9,10 @@ import SimpleITK as sitk
 import torch
 from scipy import ndimage
 
-from pgssd.body import bounding_box
 from pgssd.errors import Refusal
-from pgssd.frames import Array
 from pgssd.smoothing import blur, sigma_voxels
+from pgssd.study.body import bounding_box
+from pgssd.study.frames import Array
 from pgssd.training.simulator.anatomy import Anatomy, Labels, centred_grid
 from pgssd.training.simulator.tissues import Tissue
 

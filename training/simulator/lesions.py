@@ -6,8 +6,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy.spatial.transform import Rotation
 
-from pgssd.grid import sphere_radius_mm
-from pgssd.sampling import log_uniform
+from pgssd.models.sampling import log_uniform
+from pgssd.study.grid import sphere_radius_mm
 from pgssd.training.simulator.anatomy import Anatomy, random_field
 from pgssd.training.simulator.tissues import FIRST_LESION, Tissue
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 
-from pgssd.sampling import log_uniform
+from pgssd.models.sampling import log_uniform
 from pgssd.training.simulator.bodies import random_body
 from pgssd.training.simulator.detail import add_detail
 from pgssd.training.simulator.lesions import add_lesions

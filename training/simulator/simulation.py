@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 
-from pgssd.frames import ALL, ArrayFrames
 from pgssd.kinetics.input_function import InputFunction, frame_mean
 from pgssd.study import TYPICAL_SUV_PER_BQ_ML, Study
+from pgssd.study.frames import ALL, ArrayFrames
 from pgssd.training.simulator.anatomy import Anatomy, Labels, random_field
 from pgssd.training.simulator.protocol import EARLY_BED_MIN, Protocol
 from pgssd.training.simulator.reconstruction import FilteredPoisson, Reconstruction

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from pgssd.frames import ArrayFrames
 from pgssd.motion.resampling import oversample
 from pgssd.study import Study
+from pgssd.study.frames import ArrayFrames
 
 
 def slip(study: Study, pass_numbers: Sequence[int], offset_mm: Sequence[float], *, bend: float = 0.0) -> Study:

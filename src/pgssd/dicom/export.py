@@ -7,10 +7,10 @@ from typing import Literal
 
 from pydicom import Dataset
 
-from pgssd.dicom.encoding import new_uid
-from pgssd.dicom.output import Series, dataset, decimal, split_for_image_index, write_series
 from pgssd.dicom.times import date_and_time, to_seconds
-from pgssd.progress import Progress, silent
+from pgssd.dicom.writing.encoding import new_uid
+from pgssd.dicom.writing.output import Series, dataset, decimal, split_for_image_index, write_series
+from pgssd.runtime.progress import Progress, silent
 from pgssd.study import Study
 
 Layout = Literal["dynamic", "per_pass"]

@@ -7,9 +7,9 @@ from pydicom import Dataset
 
 from pgssd import __version__
 from pgssd.dicom.elements import text
-from pgssd.dicom.encoding import encode_element, encode_item
-from pgssd.dicom.output import code, dataset
-from pgssd.dicom.scan import Image
+from pgssd.dicom.reading.scan import Image
+from pgssd.dicom.writing.encoding import encode_element, encode_item
+from pgssd.dicom.writing.output import code, dataset
 
 _NAME = "pgssd"
 _SOURCE_CODE = encode_item(

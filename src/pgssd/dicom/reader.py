@@ -11,17 +11,17 @@ import numpy as np
 
 from pgssd.dicom.elements import number, quiet_pydicom, terms, text
 from pgssd.dicom.options import ReadOptions
-from pgssd.dicom.passes import Columns, Passes, arrange, common_columns, split_early_bed
-from pgssd.dicom.pixels import FileFrames, Undecodable
-from pgssd.dicom.scan import FolderScan, scan_folder
-from pgssd.dicom.selection import Selection, select
+from pgssd.dicom.reading.passes import Columns, Passes, arrange, common_columns, split_early_bed
+from pgssd.dicom.reading.pixels import FileFrames, Undecodable
+from pgssd.dicom.reading.scan import FolderScan, scan_folder
+from pgssd.dicom.reading.selection import Selection, select
+from pgssd.dicom.reading.stacks import Slice, corner_mm, distinct_headers, find_stacks
+from pgssd.dicom.reading.tracer import Tracer, find_injection, require_fdg
+from pgssd.dicom.reading.units import Unit, find_unit, weight_kg
 from pgssd.dicom.source import Source
-from pgssd.dicom.stacks import Slice, corner_mm, distinct_headers, find_stacks
 from pgssd.dicom.times import clock_text, decay_factor, to_datetime
-from pgssd.dicom.tracer import Tracer, find_injection, require_fdg
-from pgssd.dicom.units import Unit, find_unit, weight_kg
 from pgssd.errors import Refusal
-from pgssd.progress import Progress, silent
+from pgssd.runtime.progress import Progress, silent
 from pgssd.study import Study
 
 NO_OPTIONS = ReadOptions()

@@ -8,7 +8,7 @@ from pydicom import Dataset
 from pydicom.uid import generate_uid
 
 from pgssd.dicom.elements import text
-from pgssd.dicom.stacks import Slice, distinct_headers
+from pgssd.dicom.reading.stacks import Slice, distinct_headers
 
 
 @dataclass(frozen=True, eq=False)

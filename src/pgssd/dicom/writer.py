@@ -15,10 +15,15 @@ from typing import Literal, Protocol
 import numpy as np
 from pydicom import Dataset
 
-from pgssd.dicom.clock import Clock
 from pgssd.dicom.elements import first_item, number, quiet_pydicom, terms, text
-from pgssd.dicom.encoding import Value
-from pgssd.dicom.output import (
+from pgssd.dicom.provenance import processing_equipment, source_items
+from pgssd.dicom.reading.clock import Clock
+from pgssd.dicom.reading.stacks import Slice
+from pgssd.dicom.reading.units import weight_kg
+from pgssd.dicom.source import Source
+from pgssd.dicom.times import agree, date_and_time, to_seconds
+from pgssd.dicom.writing.encoding import Value
+from pgssd.dicom.writing.output import (
     MAX_STORED,
     Inherited,
     Series,
@@ -29,15 +34,10 @@ from pgssd.dicom.output import (
     split_for_image_index,
     write_series,
 )
-from pgssd.dicom.provenance import processing_equipment, source_items
-from pgssd.dicom.source import Source
-from pgssd.dicom.stacks import Slice
-from pgssd.dicom.times import agree, date_and_time, to_seconds
-from pgssd.dicom.units import weight_kg
-from pgssd.frames import ALL, Array, Frames
-from pgssd.progress import Progress, silent
+from pgssd.runtime.progress import Progress, silent
+from pgssd.runtime.threads import in_threads
 from pgssd.study import Study
-from pgssd.threads import in_threads
+from pgssd.study.frames import ALL, Array, Frames
 
 PATIENT_AND_STUDY = (
     *("TimezoneOffsetFromUTC", "PatientName", "PatientID", "IssuerOfPatientID"),

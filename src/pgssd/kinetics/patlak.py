@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgssd.body_map import BodyMap, Map
 from pgssd.errors import Refusal
-from pgssd.frames import ALL, Array, Frames, PatchedFrames
 from pgssd.kinetics.input_function import InputFunction
+from pgssd.runtime.threads import in_threads
 from pgssd.study import Study
-from pgssd.threads import in_threads
+from pgssd.study.body_map import BodyMap, Map
+from pgssd.study.frames import ALL, Array, Frames, PatchedFrames
 
 Map_co = TypeVar("Map_co", bound=Map, covariant=True)
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from pgssd.errors import Refusal
-from pgssd.frames import Mask
-from pgssd.kinetics.aorta import AortaCurve
-from pgssd.kinetics.completion import LATEST_ARRIVAL_MIN
+from pgssd.kinetics.aorta.curve import AortaCurve
+from pgssd.kinetics.blood.completion import LATEST_ARRIVAL_MIN
 from pgssd.kinetics.input_function import FENG_RATES_PER_MIN, InputFunction
 from pgssd.kinetics.template import SCALE_WINDOW_MIN
+from pgssd.study.frames import Mask
 
 _EARLY_SPAN_MIN = 10.0
 _WINDOW_SLACK_MIN = 6.0

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from pgssd.errors import Refusal
-from pgssd.kinetics.aorta import AortaCurve, Points, centre_of, sample_aorta
-from pgssd.kinetics.aorta_search import find_aorta
-from pgssd.kinetics.blood import BloodSamples, file_sha256, find_blood, read_blood
-from pgssd.kinetics.blood_check import BloodCheck, check_magnitude
-from pgssd.kinetics.completion import Completed, complete
+from pgssd.kinetics.aorta.curve import AortaCurve, Points, centre_of, sample_aorta
+from pgssd.kinetics.aorta.search import find_aorta
+from pgssd.kinetics.blood.check import BloodCheck, check_magnitude
+from pgssd.kinetics.blood.completion import Completed, complete
+from pgssd.kinetics.blood.files import BloodSamples, file_sha256, find_blood, read_blood
 from pgssd.kinetics.input_function import InputFunction
 from pgssd.kinetics.options import InputOptions
 from pgssd.kinetics.population import bolus_frames, scale_to_aorta, with_bolus

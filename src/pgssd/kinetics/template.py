@@ -9,11 +9,11 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from pgssd.errors import Refusal
-from pgssd.kinetics.blood import BloodSamples, read_blood
-from pgssd.kinetics.completion import Completed, complete
+from pgssd.kinetics.blood.completion import Completed, complete
+from pgssd.kinetics.blood.files import BloodSamples, read_blood
+from pgssd.kinetics.blood.table import MAX_BYTES
 from pgssd.kinetics.input_function import InputFunction, Times, feng
 from pgssd.kinetics.options import InputOptions
-from pgssd.kinetics.table import MAX_BYTES
 from pgssd.study import DEFAULT_T_STAR_MIN
 
 SCALE_WINDOW_MIN = (30.0, 60.0)

@@ -7,9 +7,9 @@ import torch
 
 from pgssd.motion.estimation import MOVED_MM, coarse_passes, find_displacements
 from pgssd.motion.resampling import MovedFrames, resample
-from pgssd.progress import Progress, silent
+from pgssd.runtime.progress import Progress, silent
+from pgssd.runtime.threads import one_torch_thread
 from pgssd.study import Study
-from pgssd.threads import one_torch_thread
 
 _LEAST_EXTENT_MM = 70.0
 

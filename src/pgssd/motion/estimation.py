@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgssd.cells import Cells
-from pgssd.frames import Mask
 from pgssd.motion.registration import Field, Registration
-from pgssd.progress import Progress
+from pgssd.runtime.progress import Progress
+from pgssd.runtime.threads import in_threads
 from pgssd.smoothing import blur
 from pgssd.study import Study
-from pgssd.threads import in_threads
+from pgssd.study.cells import Cells
+from pgssd.study.frames import Mask
 
 MOVED_MM = 2.0
 """A pass has moved when a twentieth of the body is displaced by this much, and by several standard errors."""

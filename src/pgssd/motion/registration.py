@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pgssd.cells import Cells
+from pgssd.study.cells import Cells
 
 _BLOCK = 5
 _BLOCK_ACCURACY_MM = 1.0

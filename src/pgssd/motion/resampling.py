@@ -7,11 +7,11 @@ import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike, NDArray
 
-from pgssd.body import bounding_box
-from pgssd.cells import Cells
-from pgssd.frames import ALL, Array, ComputedFrames, Frames, Mask, SelectedFrames
+from pgssd.runtime.threads import in_threads
 from pgssd.study import Study
-from pgssd.threads import in_threads
+from pgssd.study.body import bounding_box
+from pgssd.study.cells import Cells
+from pgssd.study.frames import ALL, Array, ComputedFrames, Frames, Mask, SelectedFrames
 
 _SLAB = 64
 _KERNEL_REACH = 6

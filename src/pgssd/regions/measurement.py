@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
-from pgssd.body_map import Map
-from pgssd.frames import Array
-from pgssd.grid import Grid
 from pgssd.kinetics.patlak import Patlak, PatlakMaps
 from pgssd.masks import Region
 from pgssd.study import Study
+from pgssd.study.body_map import Map
+from pgssd.study.frames import Array
+from pgssd.study.grid import Grid
 
 Curve = NDArray[np.float64]
 """One value per fitted pass."""

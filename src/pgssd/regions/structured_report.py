@@ -10,9 +10,9 @@ from pydicom.sr.coding import Code
 from pydicom.uid import generate_uid
 
 from pgssd import __version__
-from pgssd.dicom.documents import save_document
-from pgssd.dicom.encoding import new_uid
-from pgssd.dicom.output import dataset
+from pgssd.dicom.writing.documents import save_document
+from pgssd.dicom.writing.encoding import new_uid
+from pgssd.dicom.writing.output import dataset
 from pgssd.regions.measurement import Measured, Values
 from pgssd.settings import Settings
 

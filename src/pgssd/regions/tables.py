@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from pgssd.regions.measurement import Measured
+from pgssd.report.spreadsheet import Row
 from pgssd.settings import Settings
-from pgssd.spreadsheet import Row
 
 
 def summary(measured: Measured, settings: Settings, *, denoised: bool) -> Row:

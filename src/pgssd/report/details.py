@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from pgssd.body import bounding_box
+from pgssd.pipeline.stages import Fit, Results
 from pgssd.report.first_page import MAX_REASON_LINES, reason_lines
 from pgssd.report.page import BOTTOM, GREY, LEFT, LINE, RIGHT, TOP, Page, wrap
 from pgssd.report.region_pages import draw_plots
 from pgssd.report.views import Projection, draw_projections, project
 from pgssd.settings import Settings, is_path
-from pgssd.stages import Fit, Results
+from pgssd.study.body import bounding_box
 
 _SD_TOP_PER_MIN, _FIT_ERROR_TOP = 0.006, 4.0
 _LABEL_MM = 30.0

@@ -9,12 +9,12 @@ from pydicom import Dataset
 
 from pgssd import RESEARCH_USE, __version__
 from pgssd.dicom.elements import text
+from pgssd.pipeline.stages import Results
 from pgssd.report.details import detail_pages
 from pgssd.report.first_page import first_page
 from pgssd.report.page import GREY, HEIGHT, LEFT, RIGHT, STYLE, Page, shorten
 from pgssd.report.region_pages import plot_page, table_pages
 from pgssd.settings import Settings
-from pgssd.stages import Results
 
 _TITLE = "Dynamic FDG PET: Patlak analysis"
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-from pgssd.body import bounding_box
-from pgssd.frames import SelectedFrames
+from pgssd.pipeline.stages import Fit
 from pgssd.report.check_panels import draw_motion, draw_self_check, spans
 from pgssd.report.input_panels import draw_aorta, draw_input
 from pgssd.report.page import BOTTOM, LEFT, LINE, PALE, RIGHT, TOP, Page, wrap
 from pgssd.report.views import Projection, draw_projections, project
-from pgssd.stages import Fit
 from pgssd.study import TYPICAL_SUV_PER_BQ_ML
+from pgssd.study.body import bounding_box
+from pgssd.study.frames import SelectedFrames
 
 MAX_REASON_LINES = 14
 _SUV_TOP, _KI_TOP_PER_MIN = 8.0, 0.03

@@ -4,12 +4,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from pgssd.frames import SelectedFrames
-from pgssd.kinetics.aorta import AortaCurve
+from pgssd.kinetics.aorta.curve import AortaCurve
 from pgssd.kinetics.resolve import ResolvedInput
 from pgssd.report.page import BLUE, GREY, ORANGE, PALE, Page
 from pgssd.report.views import AXIAL, CORONAL, SAGITTAL, show, upright
 from pgssd.study import Study
+from pgssd.study.frames import SelectedFrames
 from pgssd.volumes import to_index
 
 _AROUND_AORTA_MM = 100

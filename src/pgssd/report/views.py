@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 from numpy.typing import NDArray
 
-from pgssd.frames import Array
-from pgssd.grid import Grid
 from pgssd.report.page import LEFT, RIGHT, Page
+from pgssd.study.frames import Array
+from pgssd.study.grid import Grid
 
 AXIAL, CORONAL, SAGITTAL = range(3)
 """The axis of an upright volume along which each view looks."""

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pgssd.body_map import BodyMap, Map
-from pgssd.cells import Cells, Layer
-from pgssd.frames import Array, Mask
 from pgssd.kinetics.patlak import Patlak, mix_rows
+from pgssd.runtime.threads import in_threads, one_torch_thread
 from pgssd.study import Study
-from pgssd.threads import in_threads, one_torch_thread
+from pgssd.study.body_map import BodyMap, Map
+from pgssd.study.cells import Cells, Layer
+from pgssd.study.frames import Array, Mask
 from pgssd.uncertainty.region_error import RegionErrors
 from pgssd.uncertainty.residuals import faster_half, residual_basis
 from pgssd.uncertainty.sample import NoiseSample

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-from pgssd.body import bounding_box
-from pgssd.body_map import BodyMap, Map
-from pgssd.frames import Array, Mask
+from pgssd.study.body import bounding_box
+from pgssd.study.body_map import BodyMap, Map
+from pgssd.study.frames import Array, Mask
 
 
 class RegionError(NamedTuple):

@@ -5,8 +5,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 
-from pgssd.frames import Array
 from pgssd.kinetics.patlak import Patlak
+from pgssd.study.frames import Array
 
 Samples = TypeVar("Samples", Tensor, Array)
 

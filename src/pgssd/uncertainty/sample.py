@@ -7,11 +7,11 @@ import torch
 from scipy import fft
 from torch import Tensor
 
-from pgssd.body import bounding_box
-from pgssd.frames import Array
 from pgssd.kinetics.patlak import mix
 from pgssd.smoothing import blur
 from pgssd.study import Study
+from pgssd.study.body import bounding_box
+from pgssd.study.frames import Array
 from pgssd.uncertainty.residuals import faster_half
 
 _HALF_SIZE = (20, 40, 40)

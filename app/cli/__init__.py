@@ -1,0 +1,1 @@
+"""The `pgssd` command, with a file per subcommand."""

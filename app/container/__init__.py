@@ -1,0 +1,1 @@
+"""The MONAI Application Package: its entry point and its manifests."""

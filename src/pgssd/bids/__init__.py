@@ -1,0 +1,1 @@
+"""PET-BIDS files to a study and back."""

@@ -1,0 +1,1 @@
+"""The parts of the DICOM objects that pgssd writes."""

@@ -1,0 +1,1 @@
+"""The blood curve in the images."""

@@ -1,0 +1,174 @@
+"""The stages of the job. Each takes the job and the result of the stage before it."""
+
+from dataclasses import dataclass
+
+from pgssd.dicom.reader import read_study
+from pgssd.errors import Refusal
+from pgssd.kinetics.patlak import Patlak, PatlakMaps, fit_both
+from pgssd.kinetics.resolve import ResolvedInput, resolve_input
+from pgssd.masks import Region, read_regions
+from pgssd.models.denoisers import Denoiser, FilterDenoiser
+from pgssd.models.self_check import SelfCheck, self_check, withheld_slices
+from pgssd.motion import Motion, correct_motion, measure_motion
+from pgssd.pipeline.job import Job
+from pgssd.regions.measurement import MAX_CHANGE, Measured, hot_spots, locate, measure_values
+from pgssd.study import Study
+from pgssd.study.body_map import Map
+from pgssd.study.frames import Array
+from pgssd.uncertainty import Uncertainty, ki_uncertainty
+from pgssd.uncertainty.window import window_warnings
+
+
+@dataclass(frozen=True, eq=False)
+class Passes:
+    """The study as it was read, the passes of it to fit, and the regions to measure."""
+
+    study: Study
+    fitted: Study
+    regions: list[Region]
+
+    @property
+    def window_min(self) -> tuple[float, float]:
+        return float(self.fitted.start_min.min()), float((self.fitted.start_min + self.fitted.duration_min).max())
+
+
+@dataclass(frozen=True, eq=False)
+class Aligned(Passes):
+    """The same, after any passes that moved have been moved back."""
+
+    motion: Motion
+
+
+@dataclass(frozen=True, eq=False)
+class Kinetics:
+    """The input function and the Patlak operator. Both come from undenoised frames."""
+
+    passes: Aligned
+    input: ResolvedInput
+    patlak: Patlak
+
+
+@dataclass(frozen=True, eq=False)
+class Denoised:
+    """The fitted passes after `denoiser`. `changed` is false where they still hold undenoised values."""
+
+    kinetics: Kinetics
+    denoiser: Denoiser
+    check: SelfCheck
+    study: Study
+    changed: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """The Patlak maps of the denoised and of the undenoised passes."""
+
+    denoised: Denoised
+    maps: PatlakMaps[Array]
+    conventional: PatlakMaps[Map]
+    uncertainty: Uncertainty
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """The user's regions as measured or, if there are none, some `spots` for the report's Patlak plots."""
+
+    fit: Fit
+    regions: list[Measured]
+    spots: list[Measured]
+
+
+def read(job: Job) -> Passes:
+    settings = job.settings
+    with job.step("Reading the study") as progress:
+        study = read_study(job.scan or job.input, settings, passes=settings.passes, progress=progress)
+    fitted = study.to_fit(settings.passes, settings.t_star)
+    if early := sorted(set(settings.passes or ()) - set(fitted.pass_numbers)):
+        job.warnings.append(
+            f"Of the passes asked for, these lie before t* = {settings.t_star:g} min and are not fitted: "
+            f"{', '.join(map(str, early))}. Lower --t-star to fit them."
+        )
+    job.failures.extend(window_warnings(fitted))
+    return Passes(study, fitted, _read_regions(job, study))
+
+
+def _read_regions(job: Job, study: Study) -> list[Region]:
+    try:
+        regions = read_regions(job.settings.voi, study) if job.settings.voi else []
+    except Refusal as refusal:
+        raise Refusal(f"The file given with --voi cannot be used. {refusal}") from refusal
+    if empty := [str(region.number) for region in regions if not region.inside.size]:
+        job.warnings.append(
+            f"These regions of --voi hold no voxel's centre and are not measured: number {', '.join(empty)}. "
+            "They are empty, outside the images, or thinner than a voxel."
+        )
+    return [region for region in regions if region.inside.size]
+
+
+def align(job: Job, passes: Passes) -> Aligned:
+    study, fitted = passes.study, passes.fitted
+    with job.step("Checking for motion") as progress:
+        if job.settings.motion_correction:
+            motion = correct_motion(study, fitted, progress)
+            study, fitted = motion.study, motion.fitted
+        else:
+            motion = measure_motion(fitted)
+    (job.failures if motion.moved and not motion.corrected else job.warnings).extend(motion.warnings)
+    return Aligned(study, fitted, passes.regions, motion)
+
+
+def find_input(job: Job, passes: Aligned) -> Kinetics:
+    with job.step("Finding the input function"):
+        resolved = resolve_input(passes.study, passes.fitted, job.input, job.settings)
+        job.warnings.extend(resolved.warnings)
+        return Kinetics(passes, resolved, Patlak.for_study(passes.fitted, resolved.function))
+
+
+def denoise(job: Job, kinetics: Kinetics) -> Denoised:
+    fitted, denoiser, withheld = kinetics.passes.fitted, job.denoiser, None
+    job.warnings.extend(denoiser.warnings(fitted))
+    if isinstance(denoiser, FilterDenoiser):
+        job.warnings.append("A filter lowers the Ki of small lesions, and the self-check judges only networks.")
+    if job.adapt and job.settings.adapt:
+        with job.step("Adapting the network") as progress:
+            denoiser = job.adapt(denoiser, fitted, kinetics.patlak, job.settings.adapt, progress)
+        withheld = withheld_slices(fitted)
+    with job.step("Checking the denoiser"):
+        check = self_check(denoiser, fitted, kinetics.patlak, withheld=withheld)
+    job.warnings.extend(check.warnings)
+    if not check.accepted:
+        job.failures.extend(["The self-check rejected the network, so every series is not denoised.", *check.reasons])
+        return Denoised(kinetics, denoiser, check, fitted, changed=False)
+    with job.step("Denoising") as progress:
+        study = denoiser(fitted, kinetics.patlak, progress)
+    return Denoised(kinetics, denoiser, check, study, changed=job.settings.denoiser != "none")
+
+
+def fit(job: Job, denoised: Denoised) -> Fit:
+    fitted, patlak = denoised.kinetics.passes.fitted, denoised.kinetics.patlak
+    with job.step("Fitting"):
+        conventional, maps = fit_both(fitted.frames, denoised.study.frames, patlak)
+    with job.step("Estimating the uncertainty"):
+        uncertainty = ki_uncertainty(fitted, denoised.study, patlak, conventional.ki_per_min, maps.ki_per_min)
+    job.warnings.extend(warning for warning in uncertainty.warnings if warning not in job.failures)
+    return Fit(denoised, maps, conventional, uncertainty)
+
+
+def measure(job: Job, fit: Fit) -> Results:
+    kinetics, factor = fit.denoised.kinetics, job.settings.mrglu_per_ki
+    fitted, given = kinetics.passes.fitted, kinetics.passes.regions
+    with job.step("Measuring regions"):
+        regions = given or hot_spots(fit.maps.ki_per_min, fitted)
+        errors = [fit.uncertainty.region_error(region.on(fitted.grid)) for region in regions]
+        before = after = measure_values(regions, fitted, fit.conventional, [one.conventional for one in errors], factor)
+        if fit.denoised.changed:
+            after = measure_values(regions, fit.denoised.study, fit.maps, [one.denoised for one in errors], factor)
+        measured = [locate(fitted, kinetics.patlak, *parts) for parts in zip(regions, before, after, strict=True)]
+    if not given:
+        return Results(fit, [], measured)
+    if changed := [str(one.region.number) for one in measured if one.disagrees]:
+        job.warnings.append(
+            f"Denoising changed the mean Ki of these regions by over {MAX_CHANGE:.0%} and three standard errors: "
+            f"number {', '.join(changed)}. Use their conventional values."
+        )
+    return Results(fit, measured, [])

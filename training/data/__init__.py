@@ -1,0 +1,1 @@
+"""The studies that training draws its patches from."""

@@ -1,0 +1,1 @@
+"""What the default recipe measures of a network's output."""
