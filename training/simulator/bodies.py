@@ -21,9 +21,16 @@ _SIDES = (-1, 1)
 
 
 def random_body(
-    rng: Generator, spacing_mm: Sequence[float], *, extent_mm: tuple[float, float] = HEAD_TO_THIGH_MM
+    rng: Generator,
+    spacing_mm: Sequence[float],
+    *,
+    extent_mm: tuple[float, float] = HEAD_TO_THIGH_MM,
+    aorta_mm: float | None = None,
 ) -> Anatomy:
-    """A body without lesions. `extent_mm` is the part to keep, in mm below a standard adult's crown (feet: 1730)."""
+    """A body without lesions. `extent_mm` is the part to keep, in mm below a standard adult's crown (feet: 1730).
+
+    `aorta_mm` is the diameter of the descending aorta in the chest, which is otherwise drawn from about 18 to 32 mm.
+    """
     scale = np.array([rng.uniform(0.9, 1.08), *rng.uniform(0.88, 1.12) * rng.uniform(0.95, 1.05, 2)])
     fat_mm, arms, seed = rng.uniform(6, 32), rng.random() < 0.6, rng.integers(2**63)
     steps = np.asarray(spacing_mm) / scale
@@ -33,8 +40,9 @@ def random_body(
     def paint(depths_mm: np.ndarray) -> Labels:
         canvas, organs = Canvas([depths_mm, rows, columns]), np.random.default_rng(seed)
         _outline(canvas, fat_mm, arms)
-        for part in (_head, _chest, _abdomen, _skeleton, _vessels):
+        for part in (_head, _chest, _abdomen, _skeleton):
             part(canvas, organs)
+        _vessels(canvas, organs, aorta_mm and aorta_mm / 2 / float(np.sqrt(scale[1:].prod())))
         return canvas.labels[::-1].copy()
 
     labels = _warp(paint(np.arange(*extent_mm, steps[0])), spacing_mm, rng)
@@ -150,8 +158,9 @@ def _skeleton(canvas: Canvas, rng: Generator) -> None:
         canvas.tube(Tissue.BONE, [(900, 0, side * 110), (1280, 15, side * 86), (1680, 25, side * 85)], 14)
 
 
-def _vessels(canvas: Canvas, rng: Generator) -> None:
-    radius, left = rng.uniform(10, 14.5), rng.uniform(18, 30)
+def _vessels(canvas: Canvas, rng: Generator, aorta_radius: float | None) -> None:
+    drawn, left = rng.uniform(10, 14.5), rng.uniform(18, 30)
+    radius = aorta_radius or drawn
     canvas.tube(Tissue.BLOOD, [(320, -14, -26), (420, -16, -30)], 9)
     canvas.tube(Tissue.BLOOD, [(460, 5, -26), (600, 16, -24), (750, 8, -16)], rng.uniform(8, 12))
     canvas.tube(Tissue.BLOOD, [(415, -48, 14), (378, -20, 20), (380, 8, 42)], 11)

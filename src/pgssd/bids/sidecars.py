@@ -5,7 +5,6 @@ Refusals name a sidecar by its suffix alone, since a subject's label may identif
 """
 
 import json
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -35,9 +34,9 @@ def sidecar_files(path: Path, suffix: str | None = None) -> list[Path]:
     """The JSON files that apply to a file, from the most general to the most specific.
 
     One applies if it has the file's suffix, or else `suffix`, has no entity that the file lacks, and lies in the
-    file's folder or above it within the dataset. Links are not resolved, since DataLad's lead out of the dataset.
+    file's folder or above it within the dataset. The file may be a link that leads elsewhere, as in DataLad.
     """
-    folders = [Path(os.path.abspath(path)).parent]
+    folders = [path.parent.resolve()]
     while _INNER_FOLDER.fullmatch(folders[0].name) and not (folders[0] / "dataset_description.json").exists():
         folders.insert(0, folders[0].parent)
     own, suffix, found = entities(path).items(), suffix or suffix_of(path), []
