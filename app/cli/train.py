@@ -44,7 +44,8 @@ def train(
     Settings that are not given are the recipe's own.
     """
     from pgssd.models.weights_file import SHIPPED, Weights
-    from pgssd.training import run, sources
+    from pgssd.training import run
+    from pgssd.training.data import sources
     from pgssd.training.processes import join_processes
 
     if data and studies:

@@ -47,7 +47,7 @@ def test_work_goes_on_where_no_process_can_start(monkeypatch):
 def test_a_script_needs_no_main_guard(tmp_path, repository):
     (tmp_path / "script.py").write_text(
         f"import os, pathlib, sys; sys.path.append({str(repository / 'tests')!r})\n"
-        "from batches import meet\n"
+        "from support.batches import meet\n"
         "from pgssd.runtime import workers\n"
         "workers.cores = lambda: 2\n"
         "with open('runs', 'a') as file: file.write('ran')\n"
