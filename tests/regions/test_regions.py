@@ -123,7 +123,7 @@ def test_names_stay_text(outputs, tool, form):
     output = outputs / f"from {form}"
     assert [row["region"] for row in read_csv(output / "regions.csv")] == [f"'{FORMULA}", MARKUP, "liver"]
     report = tool("pdftotext", output / "report.pdf", "-")
-    assert FORMULA in report and "Läsion $x^$ ?" in report and "Müller Åsa" in report
+    assert FORMULA in report and MARKUP in report and "Müller Åsa" in report
 
 
 def test_the_structured_report_holds_the_tables_numbers(outputs):
@@ -139,6 +139,7 @@ def test_the_structured_report_holds_the_tables_numbers(outputs):
         measurements = group.get_measurements()
         assert [one.value for one in measurements] == pytest.approx([float(row[name]) for name in columns], rel=1e-5)
         assert (measurements[3].method.meaning, measurements[3].unit.value) == ("Denoised", "ml/min/ml")
+        assert measurements[8].unit.CodeValue == "umol/min/dl"
         assert group.roi.graphic_data.ravel() == pytest.approx(np.mean(in_mm(box), axis=0))
 
 

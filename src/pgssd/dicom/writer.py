@@ -16,7 +16,7 @@ import numpy as np
 from pydicom import Dataset
 
 from pgssd.dicom.elements import first_item, number, quiet_pydicom, terms, text
-from pgssd.dicom.provenance import processing_equipment, source_items
+from pgssd.dicom.provenance import equipment, source_items
 from pgssd.dicom.reading.clock import Clock
 from pgssd.dicom.reading.stacks import Slice
 from pgssd.dicom.reading.units import weight_kg
@@ -47,7 +47,7 @@ PATIENT_AND_STUDY = (
     *("ReferringPhysicianName", "InstitutionName"),
 )
 _COPIED = (
-    *("SpecificCharacterSet", *PATIENT_AND_STUDY, "Manufacturer", "ManufacturerModelName"),
+    *("SpecificCharacterSet", *PATIENT_AND_STUDY),
     *("PositionReferenceIndicator", "CollimatorType", "ReconstructionMethod", "ConvolutionKernel"),
     *("PatientOrientationCodeSequence", "PatientGantryRelationshipCodeSequence"),
 )
@@ -67,6 +67,7 @@ _POSTURES = {
 Quantity = Literal["ki", "intercept", "metabolic rate", "ratio"]
 _MAP_UNITS = {"ki": "MLMINML", "intercept": "MLML", "metabolic rate": "UMOLMINML", "ratio": "NONE"}
 _FIRST_FRAMES_NUMBER, _FIRST_MAP_NUMBER = 8001, 9000
+_LONGEST_COMMENTS = 2000
 
 
 class Volume(Protocol):
@@ -91,11 +92,12 @@ class _MapFrames(Frames):
 
 
 def write_frames(
-    study: Study, folder: Path, *, description: str, derivation: str, progress: Progress = silent
+    study: Study, folder: Path, *, description: str, derivation: str, comments: str = "", progress: Progress = silent
 ) -> list[str]:
     """Write the study's frames in Bq/ml, in series like their sources', and return the SeriesInstanceUIDs.
 
     Each image keeps its source's timing and decay reference, and its quantisation step where the values fit.
+    `comments` open each image's ImageComments.
     """
     source = _source(study)
     rows = [source.slices[pass_number] for pass_number in study.pass_numbers]
@@ -110,7 +112,7 @@ def write_frames(
     for series_number, group in enumerate(groups, _FIRST_FRAMES_NUMBER):
         first, pass_number = rows[group[0]][0], study.pass_numbers[group[0]]
         suffix = f" pass {pass_number}" if len(groups) > 1 else ""
-        header = _header(source, pass_number, description[: 64 - len(suffix)] + suffix, derivation, window_top)
+        header = _header(study, pass_number, description[: 64 - len(suffix)] + suffix, derivation, comments, window_top)
         header.SeriesNumber, header.Units, header.DecayCorrection = series_number, "BQML", _clock(first).decay
         series.append(Series(header, group, float(_clock(first).series_s[first.index]), dynamic=len(group) > 1))
         same_injection = _clock(first).decay != "ADMIN" or agree(_clock(first).reference_s, injection_s, 1e-3)
@@ -132,6 +134,7 @@ def write_map(
     quantity: Quantity,
     description: str,
     derivation: str,
+    comments: str = "",
     progress: Progress = silent,
 ) -> list[str]:
     """Write a map fitted to the study's passes, and return its SeriesInstanceUID in a list.
@@ -144,7 +147,7 @@ def write_map(
     rows = [source.slices[pass_number] for pass_number in study.pass_numbers]
     indices = range(volume.shape[0])
     window_top = _window_top(volume.__getitem__, indices[:: len(indices) // 64 + 1], volume.shape)
-    header = _header(source, study.pass_numbers[0], description[:64], derivation, window_top)
+    header = _header(study, study.pass_numbers[0], description[:64], derivation, comments, window_top)
     header.SeriesNumber = _FIRST_MAP_NUMBER + zlib.crc32(f"{quantity} {description}".encode()) % 1000
     header.Units, header.DecayCorrection = _MAP_UNITS[quantity], "ADMIN"
     start_min = study.start_min.min(axis=0, keepdims=True)
@@ -211,8 +214,25 @@ def _coded_position(position: str) -> Dataset:
     )
 
 
-def _header(source: Source, pass_number: int, description: str, derivation: str, window_top: float) -> Dataset:
+def _tracer(study: Study, original: Dataset) -> Dataset:
+    """The source's own account of the tracer and its nuclide. A code is kept if it is whole."""
+    stated = first_item(original, "RadiopharmaceuticalInformationSequence")
+    usual = "Fluorodeoxyglucose" if study.is_fdg else study.tracer
+    tracer = dataset(Radiopharmaceutical=(text(stated, "Radiopharmaceutical") or usual)[:64])
+    for keyword in ("RadionuclideCodeSequence", "RadiopharmaceuticalCodeSequence"):
+        item = first_item(stated, keyword)
+        if all(parts := [text(item, part) for part in ("CodeValue", "CodingSchemeDesignator", "CodeMeaning")]):
+            setattr(tracer, keyword, [code(*parts)])
+    if dose_bq := _source(study).dose_bq:
+        tracer.RadionuclideTotalDose = decimal(dose_bq)
+    return tracer
+
+
+def _header(
+    study: Study, pass_number: int, description: str, derivation: str, comments: str, window_top: float
+) -> Dataset:
     """A derived series in the source's study. Only listed attributes are copied, so nothing stale or private is."""
+    source = _source(study)
     original, header = source.header(pass_number), Dataset()
     with quiet_pydicom():
         for keyword in _COPIED:
@@ -220,12 +240,9 @@ def _header(source: Source, pass_number: int, description: str, derivation: str,
                 header.add(deepcopy(original[keyword]))
         header.decode()
         header.remove_private_tags()
-        if not (description + derivation).isascii():
+        if not (description + derivation + comments).isascii():
             header.SpecificCharacterSet = "ISO_IR 192"
-        name = text(first_item(original, "RadiopharmaceuticalInformationSequence"), "Radiopharmaceutical")
-        tracer = dataset(Radiopharmaceutical=name or "Fluorodeoxyglucose")
-        if source.dose_bq:
-            tracer.RadionuclideTotalDose = decimal(source.dose_bq)
+        header.update(equipment(original))
         sizes = {keyword: number(text(original, keyword)) for keyword in ("PatientSize", "SliceThickness")}
         sizes["PatientWeight"] = weight_kg(original)
         header.update(dataset(**{keyword: decimal(size) for keyword, size in sizes.items() if size > 0}))
@@ -241,9 +258,8 @@ def _header(source: Source, pass_number: int, description: str, derivation: str,
                 ImageType=["DERIVED", "PRIMARY"],
                 SeriesDescription=description,
                 DerivationDescription=derivation[:1024],
-                ImageComments="For research use only.",
-                ContributingEquipmentSequence=[processing_equipment()],
-                RadiopharmaceuticalInformationSequence=[tracer],
+                ImageComments=f"{comments[:_LONGEST_COMMENTS]} For research use only.".strip(),
+                RadiopharmaceuticalInformationSequence=[_tracer(study, original)],
                 WindowCenter=decimal(window_top / 2),
                 WindowWidth=decimal(window_top),
                 VOILUTFunction="LINEAR_EXACT",

@@ -99,7 +99,7 @@ def _statistics(values: Values, method: Code) -> Iterator[sr.Measurement]:
         (_KI, codes.DCM.PeakValueWithinROI, values.ki_peak_per_min, per_min),
         (_KI, codes.SCT.Maximum, values.ki_max_per_min, per_min),
         (_INTERCEPT, codes.SCT.Mean, values.intercept_mean, _unit("ml/ml")),
-        (_METABOLIC_RATE, codes.SCT.Mean, values.mrglu_umol_min_100ml, _unit("umol/min/(100.ml)")),
+        (_METABOLIC_RATE, codes.SCT.Mean, values.mrglu_umol_min_100ml, _unit("umol/min/dl")),
     ):
         if value is not None:
             yield sr.Measurement(name, value, unit, derivation=derivation, method=method)

@@ -3,11 +3,13 @@
 import textwrap
 from collections.abc import Sequence
 from functools import cache
+from importlib.resources import files
 from typing import Any
+from unicodedata import east_asian_width
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.font_manager import FontProperties, findfont, get_font
+from matplotlib.font_manager import FontProperties, findfont, fontManager, get_font
 from matplotlib.patches import Rectangle
 from matplotlib.textpath import text_to_path
 
@@ -16,11 +18,15 @@ LEFT, RIGHT, TOP, BOTTOM = 12.0, 198.0, 24.0, 284.0
 LINE = 3.4
 BLUE, ORANGE, GREY, PALE = "#0b62a4", "#d55e00", "#666666", "#f0f0f0"
 
-_FONT, _FONT_PT = "DejaVu Sans", 7.0
+_FONTS, _FONT_PT = ["DejaVu Sans", "Noto Sans CJK JP"], 7.0
+"""A character comes from the first font that has it. The second covers Chinese and Korean too."""
+
 _CHARACTER_MM = 1.36
 
+fontManager.addfont(str(files("noto_cjk_sans_jp_regular") / "NotoSansCJKjp-Regular.otf"))
+
 STYLE: dict[Any, Any] = {
-    "font.family": _FONT,
+    "font.family": _FONTS,
     "font.size": _FONT_PT,
     "text.parse_math": False,
     "axes.titlesize": _FONT_PT,
@@ -40,24 +46,28 @@ STYLE: dict[Any, Any] = {
 
 @cache
 def _glyphs() -> frozenset[int]:
-    return frozenset(get_font(findfont(_FONT)).get_charmap())
+    return frozenset().union(*(get_font(findfont(font)).get_charmap() for font in _FONTS))
 
 
 def legible(text: str) -> str:
-    """Anyone's text on one line, with a question mark for each character that the font lacks."""
+    """Anyone's text on one line, with a question mark for each character that the fonts lack."""
+    text = text.replace("\N{IDEOGRAPHIC SPACE}", " ")
     return "".join(char if char.isprintable() and ord(char) in _glyphs() else "?" for char in text)
 
 
 def shorten(text: str, width: float) -> str:
     """Text cut to a width."""
-    shown, font = legible(text)[: int(2 * width)], FontProperties(family=_FONT, size=_FONT_PT)
+    shown, font = legible(text)[: int(2 * width)], FontProperties(family=_FONTS, size=_FONT_PT)
     while text_to_path.get_text_width_height_descent(shown, font, ismath=False)[0] > width * 72 / 25.4:
         shown = shown[:-2] + "…"
     return shown
 
 
 def wrap(text: str, width: float) -> list[str]:
-    return textwrap.wrap(legible(text), int(width / _CHARACTER_MM), break_on_hyphens=False)
+    """Lines of at most a width. An East Asian character takes the room of two others."""
+    padded = "".join(char + "\0" * (east_asian_width(char) in "WF") for char in legible(text))
+    lines = textwrap.wrap(padded, int(width / _CHARACTER_MM), break_on_hyphens=False)
+    return [line.replace("\0", "") for line in lines]
 
 
 class Page:

@@ -6,9 +6,8 @@ from pathlib import Path
 from pydicom import Dataset, FileMetaDataset, dcmread
 from pydicom.uid import EncapsulatedPDFStorage, ExplicitVRLittleEndian
 
-from pgssd import __version__
 from pgssd.dicom.elements import quiet_pydicom
-from pgssd.dicom.provenance import processing_equipment
+from pgssd.dicom.provenance import equipment
 from pgssd.dicom.times import date_and_time, to_seconds
 from pgssd.dicom.writer import PATIENT_AND_STUDY
 from pgssd.dicom.writing.encoding import new_uid
@@ -30,12 +29,13 @@ def save_document(document: Dataset, image: Dataset, folder: Path, *, descriptio
     with quiet_pydicom():
         document.update(Dataset({element.tag: element for element in image if element.keyword in PATIENT_AND_STUDY}))
         document.SpecificCharacterSet, document.StudyInstanceUID = "ISO_IR 192", image.StudyInstanceUID
-        document.SeriesDescription, document.ContributingEquipmentSequence = description, [processing_equipment()]
-        document.Manufacturer, document.SoftwareVersions = "pgssd", __version__
+        document.SeriesDescription = description[:64]
+        document.update(equipment(image))
         document.ContentDate, document.ContentTime = date_and_time(to_seconds(datetime.now()))
         document.file_meta = FileMetaDataset(dataset(TransferSyntaxUID=ExplicitVRLittleEndian))
-        folder.mkdir()
-        document.save_as(folder / f"{document.SeriesNumber}.dcm", enforce_file_format=True)
+        folder.mkdir(exist_ok=True)
+        name = f"{document.SeriesNumber}" + f"_{document.InstanceNumber:03}" * (document.InstanceNumber > 1)
+        document.save_as(folder / f"{name}.dcm", enforce_file_format=True)
     return [str(document.SeriesInstanceUID)]
 
 

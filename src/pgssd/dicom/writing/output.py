@@ -126,8 +126,11 @@ class _SeriesWriter:
         date, time = date_and_time(injection_s)
         tracer.RadiopharmaceuticalStartTime, tracer.RadiopharmaceuticalStartDateTime = time, date + time
         tracer.RadionuclideHalfLife = decimal(self.study.half_life_min * 60)
-        tracer.RadionuclideCodeSequence = [code("77004003", "SCT", "^18^Fluorine")]
-        tracer.RadiopharmaceuticalCodeSequence = [code("35321007", "SCT", "Fluorodeoxyglucose F^18^")]
+        if self.study.is_fdg:
+            tracer.RadionuclideCodeSequence = [code("77004003", "SCT", "^18^Fluorine")]
+            tracer.RadiopharmaceuticalCodeSequence = [code("35321007", "SCT", "Fluorodeoxyglucose F^18^")]
+        else:
+            tracer.setdefault("RadionuclideCodeSequence", [])
         header.NumberOfSlices, header.Rows, header.Columns = grid.shape
         header.SliceThickness = header.get("SliceThickness") or decimal(grid.spacing_mm[0])
         header.PixelSpacing = decimal(*grid.spacing_mm[1:])

@@ -25,7 +25,7 @@ _PATIENT = (
     *("AccessionNumber", "StudyID", "StudyDate", "StudyTime"),
 )
 _AS_IN_CLASSIC = (
-    *("Rows", "Columns", "DerivationDescription", "ImageComments"),
+    *("Modality", "Rows", "Columns", "DerivationDescription", "ImageComments"),
     *("BodyPartExamined", "Laterality", "PositionReferenceIndicator"),
 )
 
