@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from pydicom.uid import PositronEmissionTomographyImageStorage
 
-from pgssd.app.service.archive import choose_archive
+from pgssd.app.service.sending.archive import choose_archive
 from pgssd.app.service.tls import Tls
 from pgssd.dicom.writing.encoding import Encoder, new_uid
 from pgssd.dicom.writing.output import dataset

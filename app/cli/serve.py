@@ -73,10 +73,10 @@ def serve(
     if port is None or send_to is None:
         raise typer.BadParameter("Give --port and --send-to, or ask for --status.")
     settings = shared_settings(config, options)
-    from pgssd.app.service.archive import choose_archive
-    from pgssd.app.service.callers import Listener
     from pgssd.app.service.main import run_service
     from pgssd.app.service.policy import Policy
+    from pgssd.app.service.receiving.callers import Listener
+    from pgssd.app.service.sending.archive import choose_archive
     from pgssd.app.service.tls import Tls
 
     set_up_logging(logging.INFO)

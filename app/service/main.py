@@ -7,15 +7,15 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from pgssd.app.service.archive import Archive
-from pgssd.app.service.callers import Listener
-from pgssd.app.service.delivery import Courier
-from pgssd.app.service.intake import Intake
 from pgssd.app.service.network import AE_TITLE
 from pgssd.app.service.policy import Policy
-from pgssd.app.service.processing import Processor
-from pgssd.app.service.receiver import start_receiver
+from pgssd.app.service.processing.processor import Processor
+from pgssd.app.service.receiving.callers import Listener
+from pgssd.app.service.receiving.intake import Intake
+from pgssd.app.service.receiving.receiver import start_receiver
 from pgssd.app.service.schedule import Schedule
+from pgssd.app.service.sending.archive import Archive
+from pgssd.app.service.sending.delivery import Courier
 from pgssd.app.service.spool import Spool
 from pgssd.errors import Refusal
 from pgssd.settings import Settings

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from pgssd.app.locks import is_locked
-from pgssd.app.service.inbox import files, match
 from pgssd.app.service.outcomes import Outcome
+from pgssd.app.service.processing.inbox import files, match
 from pgssd.app.service.schedule import WAITING
 from pgssd.app.service.spool import Spool, SpooledStudy
 from pgssd.errors import Refusal

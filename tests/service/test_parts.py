@@ -6,9 +6,9 @@ import pytest
 from typer.testing import CliRunner
 
 from pgssd.app.cli.main import cli
-from pgssd.app.service import inbox
-from pgssd.app.service.completeness import require_complete
 from pgssd.app.service.identity import Identity
+from pgssd.app.service.processing import inbox
+from pgssd.app.service.processing.completeness import require_complete
 from pgssd.app.service.spool import Spool
 from pgssd.errors import Refusal
 from pgssd.settings import Settings

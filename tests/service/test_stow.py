@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from pgssd.app.service.archive import Undelivered, choose_archive
+from pgssd.app.service.sending.archive import Undelivered, choose_archive
 from pgssd.app.service.tls import Tls
 from support.rig import certificate
 

@@ -13,8 +13,8 @@ import requests
 from dicomweb_client.api import DICOMwebClient
 from pydicom import Dataset, dcmread
 
-from pgssd.app.service.archive import ALREADY_STORED, Undelivered
 from pgssd.app.service.network import TIMEOUT_S
+from pgssd.app.service.sending.archive import ALREADY_STORED, Undelivered
 from pgssd.app.service.tls import Tls
 from pgssd.errors import Refusal
 from pgssd.runtime.batching import in_batches

@@ -36,12 +36,12 @@ def choose_archive(send_to: str, tls: Tls) -> Archive:
         raise Refusal("The results would be sent without TLS. Give an https URL, or --send-tls with AET@HOST:PORT.")
     context = tls.client_context() if secure else None
     if is_url:
-        from pgssd.app.service.stow import StowArchive
+        from pgssd.app.service.sending.stow import StowArchive
 
         return StowArchive(send_to, tls)
     if not (peer := _PEER.fullmatch(send_to)) or not 0 < int(peer["port"]) < 2**16:
         raise Refusal("--send-to is no archive. Write it as PACS@10.0.0.5:104 or as https://pacs.example/dicom-web.")
-    from pgssd.app.service.c_store import CStoreArchive
+    from pgssd.app.service.sending.c_store import CStoreArchive
 
     title, host = ae_title(peer["title"], "--send-to"), peer["address"] or peer["host"]
     return CStoreArchive(title, host, int(peer["port"]), context)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydicom import dcmread
 
-from pgssd.app.service import inbox
 from pgssd.app.service.identity import digest
+from pgssd.app.service.processing import inbox
 from pgssd.app.service.spool import SpooledStudy
 from pgssd.app.unattended import OWN_SETTINGS, run_quietly, study_settings
 from pgssd.dicom.elements import quiet_pydicom
@@ -34,7 +34,7 @@ class Attempt:
 
     def __call__(self) -> tuple[str, str]:
         """A sentence on the result, and a digest of what makes it differ from another."""
-        from pgssd.app.service.completeness import require_complete
+        from pgssd.app.service.processing.completeness import require_complete
 
         settings = self._settings()
         try:

@@ -10,11 +10,11 @@ from pathlib import Path
 
 from pgssd.app.child import Crash, call_in_child
 from pgssd.app.process import printable
-from pgssd.app.service import inbox
-from pgssd.app.service.attempt import Attempt, Incomplete
 from pgssd.app.service.identity import digest
 from pgssd.app.service.outcomes import Outcome, Summary
 from pgssd.app.service.policy import Policy
+from pgssd.app.service.processing import inbox
+from pgssd.app.service.processing.attempt import Attempt, Incomplete
 from pgssd.app.service.schedule import Schedule, Turn
 from pgssd.app.service.spool import Spool, SpooledStudy
 from pgssd.errors import Refusal
@@ -109,7 +109,7 @@ class Processor:
             logger.info("Study %s gave the same %s again, which is not sent.", study.key, summary.kind)
             return
         if summary.kind == "notice":
-            from pgssd.app.service.notice import write_notice  # matplotlib is slow to load
+            from pgssd.app.service.processing.notice import write_notice  # matplotlib is slow to load
 
             shutil.rmtree(draft.folder)  # with what a killed job left
             draft.folder.mkdir()

@@ -14,8 +14,8 @@ from pynetdicom.events import Event
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
-from pgssd.app.service.callers import Listener
 from pgssd.app.service.network import TCP_HANDLERS, new_entity
+from pgssd.app.service.receiving.callers import Listener
 from pgssd.errors import Refusal
 
 _MAX_ASSOCIATIONS = 32

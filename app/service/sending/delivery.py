@@ -5,8 +5,8 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from pgssd.app.service.archive import Archive, Undelivered
 from pgssd.app.service.outcomes import Outcome
+from pgssd.app.service.sending.archive import Archive, Undelivered
 from pgssd.app.service.spool import Spool
 
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.5, 60.0

@@ -12,8 +12,8 @@ from pynetdicom import build_context
 from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
-from pgssd.app.service.archive import ALREADY_STORED, Undelivered
 from pgssd.app.service.network import TCP_HANDLERS, new_entity
+from pgssd.app.service.sending.archive import ALREADY_STORED, Undelivered
 
 Kind = tuple[UID, UID]
 """A SOP class and a transfer syntax."""

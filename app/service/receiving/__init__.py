@@ -1,0 +1,1 @@
+"""From a sender's association to images on disk."""

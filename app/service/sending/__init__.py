@@ -1,0 +1,1 @@
+"""From an outcome in the spool to the archive."""
