@@ -66,15 +66,15 @@ def test_we_are_the_manufacturer_and_the_scanner_contributes(maker, tool, tmp_pa
 def test_another_tracer_keeps_its_own_name_and_nuclide(coded, tool, tmp_path):
     study = read(scan(), tmp_path / "in")
     nuclide = [code("35337001", "SCT", "^68^Gallium")] * coded
+    compound = code("PSMA11", "99SITE", "PSMA-11") if coded else code("35321007", "SCT", "Fluorodeoxyglucose F^18^")
     for number in study.pass_numbers:
         stated = tracer(study.source.header(number))
-        stated.update({"Radiopharmaceutical": "Ga-68 PSMA-11" * coded, "RadionuclideCodeSequence": nuclide})
-        stated.pop("RadiopharmaceuticalCodeSequence", None)
+        stated.update({"RadiopharmaceuticalCodeSequence": [compound], "RadionuclideCodeSequence": nuclide})
     write_frames(replace(study, tracer="PSMA-11", half_life_min=67.7), tmp_path / "out", **LABELS)
     header = first_image(tmp_path / "out")
-    assert tracer(header).Radiopharmaceutical == ("Ga-68 PSMA-11" if coded else "PSMA-11")
+    assert tracer(header).Radiopharmaceutical == "PSMA-11"
     assert list(tracer(header).RadionuclideCodeSequence) == nuclide
-    assert "RadiopharmaceuticalCodeSequence" not in tracer(header)
+    assert list(tracer(header).get("RadiopharmaceuticalCodeSequence", ())) == [compound] * coded
     assert tracer(header).RadionuclideHalfLife == pytest.approx(67.7 * 60)
     assert "Error" not in (found := tool("dciodvfy", header.filename, check=False)), found
 

@@ -215,13 +215,13 @@ def _coded_position(position: str) -> Dataset:
 
 
 def _tracer(study: Study, original: Dataset) -> Dataset:
-    """The source's own account of the tracer and its nuclide. A code is kept if it is whole."""
+    """The study's tracer, with the source's codes where they are whole and the user has named no other tracer."""
     stated = first_item(original, "RadiopharmaceuticalInformationSequence")
-    usual = "Fluorodeoxyglucose" if study.is_fdg else study.tracer
-    tracer = dataset(Radiopharmaceutical=(text(stated, "Radiopharmaceutical") or usual)[:64])
+    tracer = dataset(Radiopharmaceutical="Fluorodeoxyglucose" if study.is_fdg else study.tracer.replace("\\", "/")[:64])
     for keyword in ("RadionuclideCodeSequence", "RadiopharmaceuticalCodeSequence"):
         item = first_item(stated, keyword)
-        if all(parts := [text(item, part) for part in ("CodeValue", "CodingSchemeDesignator", "CodeMeaning")]):
+        parts = [text(item, part) for part in ("CodeValue", "CodingSchemeDesignator", "CodeMeaning")]
+        if all(parts) and (keyword == "RadionuclideCodeSequence" or parts[2] in study.tracer):
             setattr(tracer, keyword, [code(*parts)])
     if dose_bq := _source(study).dose_bq:
         tracer.RadionuclideTotalDose = decimal(dose_bq)
@@ -240,7 +240,7 @@ def _header(
                 header.add(deepcopy(original[keyword]))
         header.decode()
         header.remove_private_tags()
-        if not (description + derivation + comments).isascii():
+        if not (description + derivation + comments + study.tracer).isascii():
             header.SpecificCharacterSet = "ISO_IR 192"
         header.update(equipment(original))
         sizes = {keyword: number(text(original, keyword)) for keyword in ("PatientSize", "SliceThickness")}
