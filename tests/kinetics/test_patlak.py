@@ -38,9 +38,18 @@ def test_the_fit_is_weighted_least_squares():
 
 def test_weights_are_duration_over_activity_and_decay():
     study = block_study(starts_min=(20, 40, 60, 80), duration_min=(1, 2, 1, 3))
+    study.frames.activity_bq_ml[:] = np.exp(-0.01 * study.middle_min.mean(axis=1))[:, None, None, None]
     expected = study.duration_min[:, 0] * 2 ** (-study.middle_min[:, 0] / 109.77) / study.frames.block().mean((1, 2, 3))
     weights = Patlak.for_study(study, PLASMA).weights[0].numpy()
     assert weights / weights[0] == pytest.approx(expected / expected[0], rel=1e-3)
+
+
+@pytest.mark.parametrize("low", [[13], [0], [6], [10, 11, 12, 13]])
+def test_a_low_pass_gets_no_more_weight(low):
+    study = block_study()
+    study.frames.activity_bq_ml[low] *= 0.5
+    weights = Patlak.for_study(study, PLASMA).weights
+    assert weights[:, low].numpy() == pytest.approx(PATLAK.weights[:, low].numpy(), rel=0.05)
 
 
 def test_covariance_predicts_the_scatter_of_ki():

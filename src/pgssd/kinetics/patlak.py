@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from pgssd.errors import Refusal
@@ -33,6 +34,16 @@ def mix_rows(matrices: Array, volumes: Array, out: Array | None = None) -> Array
     return out
 
 
+def _trend(time_min: NDArray[np.float64], activity: NDArray[np.float64]) -> NDArray[np.float64]:
+    """An exponential through the passes' activity by repeated medians, which a minority of them cannot pull."""
+    if len(activity) < 3:
+        return activity
+    logarithm, others = np.log(activity), ~np.eye(len(activity), dtype=bool)
+    rises, runs = (np.subtract.outer(one, one)[others].reshape(len(one), -1) for one in (logarithm, time_min))
+    slope = np.median(np.median(rises / runs, axis=1))
+    return np.exp(np.median(logarithm - slope * time_min) + slope * time_min)
+
+
 @dataclass(frozen=True, eq=False)
 class Patlak:
     """Weighted least squares for C = Ki x integral(Cp) + intercept x Cp, with a design matrix per slice.
@@ -49,12 +60,15 @@ class Patlak:
 
     @classmethod
     def for_study(cls, study: Study, input_function: InputFunction) -> "Patlak":
-        """The operator for an undenoised study, with weights duration^2 / (counts x decay correction^2)."""
+        """The operator for an undenoised study, with weights duration^2 / (counts x decay correction^2).
+
+        The counts follow the trend of the passes' activity, so that a pass gains no weight by being too low.
+        """
         activity = study.survey.mean_bq_ml
         for number, mean in zip(study.pass_numbers, activity, strict=True):
             if not mean > 0:
                 raise Refusal(f"Pass {number} holds no activity. Export it again, or leave it out with --passes.")
-        counts = activity[:, None] * study.duration_min / study.decay_correction
+        counts = _trend(study.middle_min.mean(axis=1), activity)[:, None] * study.duration_min / study.decay_correction
         weights = study.duration_min**2 / (counts * study.decay_correction**2)
         design = np.stack(input_function.frame_means(study.start_min, study.duration_min), axis=-1)
         return cls(torch.from_numpy(design).transpose(0, 1), torch.from_numpy(weights / weights.mean()).T)

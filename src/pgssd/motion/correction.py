@@ -28,6 +28,11 @@ class Motion:
     corrected: tuple[int, ...] = ()
 
     @property
+    def uncorrected(self) -> bool:
+        """Whether motion was found and left in the images."""
+        return bool(self.moved and not self.corrected)
+
+    @property
     def warnings(self) -> list[str]:
         if not self.displacement_mm:
             return [f"Motion was not measured: the body or the field of view spans under {_LEAST_EXTENT_MM:g} mm."]
@@ -54,9 +59,9 @@ class Motion:
         }
 
 
-def measure_motion(fitted: Study) -> Motion:
-    """The displacements, with every pass left as it is."""
-    return _motion(fitted, fitted, silent, correct=False)
+def measure_motion(fitted: Study, study: Study | None = None) -> Motion:
+    """The displacements of the `fitted` passes of a study, with every pass left as it is."""
+    return replace(_motion(fitted, fitted, silent, correct=False), study=study or fitted)
 
 
 def correct_motion(study: Study, fitted: Study, progress: Progress = silent) -> Motion:
