@@ -75,8 +75,9 @@ def test_extrapolation_is_reported_and_bounded(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ({"factor": 1000}, "unit of activity"),
-        ({"factor": 0.001}, "unit of activity"),
+        ({"factor": 1000}, "unit of the blood"),
+        ({"factor": 0.001}, "unit of the blood"),
+        ({"factor": 1 / 37}, "unit of the blood"),
         ({"factor": 0}, "no activity"),
         ({"shift_min": 10}, "peak at 10.7 min.*--blood-delay-s"),
         ({"shift_min": -5}, "before the injection.*--blood-delay-s"),

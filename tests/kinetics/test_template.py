@@ -65,7 +65,7 @@ def test_a_template_that_is_too_short_newer_or_cut_off_is_refused(tmp_path, file
     build_template(files, path)
     with pytest.raises(Refusal, match=r"--pbif.*ends at 90\.1 min"):
         read_population(path, 150)
-    for text in (json.dumps(json.loads(path.read_text()) | {"version": 2}), path.read_text()[:500]):
+    for text in (json.dumps(json.loads(path.read_text()) | {"version": 3}), path.read_text()[:500]):
         path.write_text(text)
-        with pytest.raises(Refusal, match="format version 1"):
+        with pytest.raises(Refusal, match="version 1 or 2"):
             read_population(path, 90)

@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+FDG_PLASMA_TO_BLOOD = 1.1
+
 
 class InputOptions(BaseModel):
     """Each field is the command-line option of the same name, with dashes."""
@@ -13,7 +15,7 @@ class InputOptions(BaseModel):
 
     aif: Path | None = Field(
         default=None,
-        description="Blood samples: CSV, TSV, xlsx or PET-BIDS. By default, a blood.csv or *_blood.tsv in the input.",
+        description="Blood samples: CSV, TSV, xlsx or PET-BIDS. By default, the input's table with blood in its name.",
     )
     pbif: Path | None = Field(
         default=None, description="A template from `pgssd pbif build`, or a plain curve, in place of the Feng model."
@@ -28,11 +30,17 @@ class InputOptions(BaseModel):
         default=None,
         description="Whether the blood is decay-corrected to injection. By default it is, unless the file says not.",
     )
-    plasma_to_blood: float = Field(
-        default=1.1, ge=0.8, le=1.5, description="Plasma over whole-blood activity, for the aorta and for whole blood."
+    plasma_to_blood: float | None = Field(
+        default=None,
+        ge=0.5,
+        le=2.5,
+        description="Plasma over whole-blood activity, where the blood does not give it. For FDG, 1.1 by default.",
     )
     scale_window: Literal["30-60", "fitted"] = Field(
         default="30-60",
         description="Where the population curve is scaled to the aorta: 30-60 min if scanned, or the fitted passes.",
     )
     skip_blood_check: bool = Field(default=False, description="Use the blood file even if the images contradict it.")
+
+    def assumed_plasma_to_blood(self, is_fdg: bool) -> float | None:
+        return self.plasma_to_blood or (FDG_PLASMA_TO_BLOOD if is_fdg else None)

@@ -85,7 +85,7 @@ def bolus_frames(aorta: AortaCurve) -> AortaCurve | None:
     return aorta.select(early) if first or arrival_min <= 0.25 else None
 
 
-def with_bolus(scaled: InputFunction, bolus: AortaCurve, plasma_to_blood: float) -> InputFunction | None:
+def with_bolus(scaled: InputFunction, bolus: AortaCurve) -> InputFunction | None:
     """The scaled population curve with the measured bolus as its start, or nothing if the two cannot belong together.
 
     Each frame keeps its area. What the last frames differ by fades at the rate at which FDG leaves the blood for
@@ -94,7 +94,7 @@ def with_bolus(scaled: InputFunction, bolus: AortaCurve, plasma_to_blood: float)
     starts = bolus.start_min @ bolus.shares
     end_min = float((starts + bolus.duration_min @ bolus.shares)[-1])
     edges = np.r_[np.maximum(starts, 0), end_min]
-    areas = bolus.blood_bq_ml * plasma_to_blood * np.diff(np.r_[starts, end_min])
+    areas = bolus.blood_bq_ml * np.diff(np.r_[starts, end_min])
     expected = scaled.frame_means(edges[:-1], np.diff(edges))[1] * np.diff(edges)
     last = edges[1:] > 0.6 * end_min
     excess = areas[last].sum() / expected[last].sum()

@@ -19,7 +19,7 @@ _MAX_MARKERS = 300
 
 def draw_input(axes: Axes, resolved: ResolvedInput, start_min: float, end_min: float) -> None:
     """The curve on a logarithmic scale, where the bolus and the tail can both be judged."""
-    function, ratio = resolved.function, resolved.record["plasma_to_blood"]
+    function = resolved.function
     times = np.append(function.time_min[function.time_min < end_min], end_min)
     curve = function.at(times) / 1000
     axes.axvspan(start_min, end_min, color=PALE)
@@ -38,8 +38,8 @@ def draw_input(axes: Axes, resolved: ResolvedInput, start_min: float, end_min: f
         )
     if resolved.aorta:
         parts = [part for part in (resolved.bolus, resolved.aorta) if part]
-        aorta = np.hstack([[part.time_min, part.blood_bq_ml * ratio / 1000] for part in parts])
-        axes.plot(*aorta, "x", color=ORANGE, label=f"Aorta \N{MULTIPLICATION SIGN} {ratio:g}")
+        aorta = np.hstack([[part.time_min, part.blood_bq_ml / 1000] for part in parts])
+        axes.plot(*aorta, "x", color=ORANGE, label="Aorta, as plasma")
         lowest = min(lowest, aorta[1, aorta[0] >= start_min].min(initial=np.inf))
     axes.set(xlabel="Time after injection (min)", ylabel="Plasma (kBq/ml)", yscale="log", xlim=(-1, end_min + 1))
     axes.set_ylim(max(0.6 * lowest, 1e-3 * curve.max()), 1.4 * curve.max())

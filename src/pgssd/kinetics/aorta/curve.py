@@ -1,6 +1,6 @@
 """The blood curve in the images: the centre of the aorta, sampled at its own slices' times."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,6 +32,9 @@ class AortaCurve:
     start_min: Times
     duration_min: Times
     shares: NDArray[np.float64]
+
+    def scaled(self, factors: NDArray[np.float64]) -> "AortaCurve":
+        return replace(self, blood_bq_ml=self.blood_bq_ml * factors)
 
     @property
     def time_min(self) -> Times:

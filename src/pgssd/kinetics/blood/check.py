@@ -7,6 +7,8 @@ from scipy import special
 
 from pgssd.errors import Refusal
 from pgssd.kinetics.aorta.curve import AortaCurve
+from pgssd.kinetics.blood.completion import Completed
+from pgssd.kinetics.dose import FDG_PLASMA_SUV, after_an_hour, body_bq_ml, trusted_suv_per_bq_ml
 from pgssd.kinetics.input_function import InputFunction
 from pgssd.study import Study
 
@@ -15,7 +17,12 @@ TREND_PER_MIN = 0.003
 """Spill-over from tissue may tilt an aorta's curve by this much. A missed decay correction tilts F-18 by 0.0063."""
 
 _FALSE_ALARMS = 0.01
-_BODY_FACTOR = 100.0
+_FDG_OVER_BODY = (0.12, 25.0)
+_FIRST_MIN = 10.0
+_EARLY_PLASMA_SUV = (0.5, 40.0)
+"""Any tracer's first pass has the area of dose over cardiac output, and it then fills at least the plasma's volume."""
+
+_EARLY_OVER_BODY = (0.1, 500.0)
 _OVERRIDE = "If the blood is right, give a mask with --aorta, or use --skip-blood-check."
 
 
@@ -29,11 +36,11 @@ class BloodCheck:
     trend_limit_per_min: float
 
     @classmethod
-    def of(cls, function: InputFunction, aorta: AortaCurve, plasma_to_blood: float) -> "BloodCheck":
+    def of(cls, function: InputFunction, aorta: AortaCurve) -> "BloodCheck":
         expected = np.maximum(aorta.expected(function), 1e-9)
         trend, error = aorta.trend_per_min(expected)
         noise = error * float(special.stdtrit(max(len(expected) - 2, 1), 1 - _FALSE_ALARMS / 2))
-        level = float(np.median(expected / (aorta.blood_bq_ml * plasma_to_blood)))
+        level = float(np.median(expected / aorta.blood_bq_ml))
         return cls(level, -trend, error, TREND_PER_MIN + noise)
 
     @property
@@ -64,16 +71,26 @@ class BloodCheck:
         )
 
 
-def check_magnitude(function: InputFunction, study: Study) -> None:
-    """Stop at a unit that is wrong by a factor of 1000, which shows against any tissue."""
-    survey = study.survey
-    if not survey.body.any():
+def check_magnitude(curve: Completed, study: Study) -> None:
+    """Stop at blood that the dose and weight, or else the body's own activity, rule out. A wrong unit shows so."""
+    if (tissue_bq_ml := body_bq_ml(study)) is None:
         return
-    tissue_bq_ml = survey.mean_bq_ml.mean() * survey.body.size / np.count_nonzero(survey.body)
-    plasma_bq_ml = function.at(study.middle_min).mean()
-    if not tissue_bq_ml / _BODY_FACTOR < plasma_bq_ml < tissue_bq_ml * _BODY_FACTOR:
+    plasma_bq_ml, suv_per_bq_ml = float(curve.function.at(study.middle_min).mean()), trusted_suv_per_bq_ml(study)
+    if study.is_fdg:
+        level_bq_ml = after_an_hour(plasma_bq_ml, study.middle_min)
+        suv_range, body_range = FDG_PLASMA_SUV, _FDG_OVER_BODY
+    else:
+        level_bq_ml = float(curve.function.frame_means(np.zeros(1), np.array([_FIRST_MIN]))[1][0])
+        suv_range, body_range = _EARLY_PLASMA_SUV, _EARLY_OVER_BODY
+    when = "after an hour" if study.is_fdg else f"over the first {_FIRST_MIN:g} min"
+    remedy = "Check the unit of the blood's activity. If the blood is right, use --skip-blood-check."
+    if suv_per_bq_ml and not suv_range[0] < level_bq_ml * suv_per_bq_ml < suv_range[1]:
         raise Refusal(
-            f"During the fitted passes the blood holds {plasma_bq_ml / 1000:.3g} kBq/ml and the body "
-            f"{tissue_bq_ml / 1000:.3g} kBq/ml, which cannot both be true. Check the unit of activity in the blood "
-            "file's header. If the blood is right, use --skip-blood-check."
+            f"The dose and the weight rule this blood out: its SUV {when} would be {level_bq_ml * suv_per_bq_ml:.2g}, "
+            f"and {suv_range[0]:g} to {suv_range[1]:g} is possible. {remedy}"
+        )
+    if not body_range[0] < level_bq_ml / tissue_bq_ml < body_range[1]:
+        raise Refusal(
+            f"The images rule this blood out: {when} it would hold {level_bq_ml / tissue_bq_ml:.2g} times the body's "
+            f"mean activity, and {body_range[0]:g} to {body_range[1]:g} is possible. {remedy}"
         )

@@ -1,35 +1,46 @@
-"""What the headings of a blood table mean, and the times below them."""
+"""What the headings of a blood table mean."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
-
-import numpy as np
 
 from pgssd.errors import Refusal
 from pgssd.kinetics.blood.table import Table
-from pgssd.kinetics.input_function import Times
 
-LONGEST_SCAN_MIN = 360.0
-_DAY_MIN = 1440
 _MINUTES = {"ms|msec": 1 / 60000, "s|secs?|seconds?": 1 / 60, "mins?|minutes?|minuten": 1.0, "h|hrs?|hours?": 60.0}
 _BECQUERELS = {"bq": 1.0, "kbq": 1e3, "mbq": 1e6, "nci": 37.0, "uci": 37e3, "μci": 37e3, "mci": 37e6}
-_ACTIVITY_UNIT = re.compile(r"\b([kmnuμ]? ?(?:bq|ci)) ?(?:per )?(m ?l|cc|ccm|cm|l)\b")
-_CLOCK = re.compile(r"(?:\d[\d./-]{5,9}[ t])?(\d+):([0-5]\d)(?::([0-5]\d))?([.,]\d+)? ?(?:([ap])\.?m\.?)?")
+ACTIVITY_UNIT = re.compile(r"\b([kmnuμ]? ?(?:bq|ci)) ?(?:per )?(?:1 )?(m ?l|cc|ccm|cm(?: 3)?|l)\b(?: 1\b)?")
+_NUCLIDE = re.compile(r"\b(18 ?f|f ?18|11 ?c|c ?11|68 ?ga|ga ?68|64 ?cu|cu ?64|89 ?zr|zr ?89)\b")
+_REPLICATE = re.compile(r"\b(plasma|blood|sample|tube|time|t) \d\b")
+_RESCALED = r"\d+|x|bq|[km]bq|[mnuμ]ci|kg|suv|normali[sz]ed|log|ln|thousands?|millions?|dilut\w+"
+_WHOLE_BLOOD = "blood|wholeblood|wb"
+_OTHER_QUANTITY = (
+    r"sd|std|se|error|uncertainty|glucose|sugar|insulin|volume|vol|weight|mass|hct|ha?ematocrit|ratio|fractions?|"
+    r"id|no|nr|number|tube|comments?|notes?|remarks?"
+)
+
+
+def words_of(text: str) -> str:
+    """Lower-case words and numbers, each after one space."""
+    text = re.sub(r"(?<=[a-z]{4})(?=[A-Z])", " ", text.replace("\N{MULTIPLICATION SIGN}", " x "))
+    return _NUCLIDE.sub("tracer", " ".join(re.findall(r"[^\W\d_¹²³]+|\d+", text.casefold())))
+
+
+def unit_bq_ml(unit: re.Match[str]) -> float | None:
+    """Letter case is ignored: nobody reports blood in millibecquerels."""
+    return _BECQUERELS.get(unit[1].replace(" ", ""), 0.0) / (1000 if unit[2] == "l" else 1) or None
 
 
 @dataclass(frozen=True)
 class Heading:
-    """A column's position, and its name and unit as lower-case words."""
+    """A column's position, and its name and unit as words."""
 
     column: int
     words: str
 
     @classmethod
     def of(cls, column: int, text: str) -> "Heading":
-        text = re.sub(r"(?<=[a-z]{4})(?=[A-Z])", " ", text[:200])
-        return cls(column, " ".join(re.findall(r"[^\W\d_²³]+|10+|1e\d", text.casefold())))
+        return cls(column, _REPLICATE.sub(r"\1", words_of(text[:200].replace("%", " percent "))))
 
     def says(self, pattern: str) -> bool:
         return bool(re.search(rf"\b({pattern})\b", self.words))
@@ -37,30 +48,40 @@ class Heading:
     @property
     def is_time(self) -> bool:
         named = self.says("times?|timestamp|datetime|t|clock|zeit|temps") or self.words in ("minutes", "seconds")
-        return named and not self.bq_ml and not self.says("count|counted|counting|duration|injection time")
+        other = self.says("count|counted|counting|duration|injection time|reference")
+        return named and not other and not ACTIVITY_UNIT.search(self.words)
+
+    @property
+    def is_parent_fraction(self) -> bool:
+        return self.says("parent|unchanged|intact|unmetaboli[sz]ed") and not self.says("bq|ci|[kmnuμ](bq|ci)|sd|std|se")
 
     @property
     def is_plasma(self) -> bool:
         return self.says("plasma|cp|aif|pbif")
 
     @property
+    def is_whole_blood(self) -> bool:
+        return self.says(_WHOLE_BLOOD) and not self.is_plasma
+
+    @property
     def is_activity(self) -> bool:
-        named = self.is_plasma or self.says("blood|wholeblood|wb")
-        return (named or bool(self.bq_ml)) and not self.is_time and not self.says("sd|std|se|error|uncertainty")
+        if self.is_time or self.is_parent_fraction or self.says("sd|std|se|error|uncertainty"):
+            return False
+        named = self.is_plasma or self.is_whole_blood
+        return bool(ACTIVITY_UNIT.search(self.words)) or (named and not self.says(_OTHER_QUANTITY))
 
     @property
     def minutes(self) -> float | None:
-        """The unit of time, in minutes."""
+        """The unit of time, in minutes. A number beside it, as in `0.1 s`, makes it unknown."""
         units = [minutes for names, minutes in _MINUTES.items() if self.says(names)]
-        return units[0] if len(units) == 1 else None
+        return units[0] if len(units) == 1 and not self.says(r"0*[1-9]\d*") else None
 
     @property
     def bq_ml(self) -> float | None:
-        """The unit of activity, in Bq/ml. Letter case is ignored: nobody reports blood in millibecquerels."""
-        unit = _ACTIVITY_UNIT.search(self.words)
-        if not unit or self.says(r"10+|1e\d"):
-            return None
-        return _BECQUERELS.get(unit[1].replace(" ", ""), 0.0) / (1000 if unit[2] == "l" else 1) or None
+        """The unit of activity, in Bq/ml. A factor or a second unit beside it makes it unknown."""
+        units = {unit_bq_ml(unit) for unit in ACTIVITY_UNIT.finditer(self.words)}
+        rest = re.sub(r"\b(t|time|to) 0\b", "", ACTIVITY_UNIT.sub("", self.words))
+        return units.pop() if len(units) == 1 and not Heading(0, rest).says(_RESCALED) else None
 
     def numbers(self, table: Table, rows: Sequence[int]) -> list[float]:
         """The values below the heading, whose unit a cell may repeat."""
@@ -71,45 +92,9 @@ class Heading:
         return bool(other.minutes or other.bq_ml) and (other.minutes, other.bq_ml) == (self.minutes, self.bq_ml)
 
 
-def read_times(table: Table, rows: Sequence[int], heading: Heading, injection: datetime | None) -> Times:
-    """Minutes from injection, from numbers in the heading's unit, from durations or from times of day."""
-    clocks = [_CLOCK.fullmatch(table.cell(row, heading.column).lower()) for row in rows]
-    if all(clocks):
-        return _read_clocks([clock for clock in clocks if clock], heading, injection)
-    numbers = np.array(heading.numbers(table, rows))
-    if heading.minutes is None:
-        raise Refusal('The time column has no unit. Head it "time (min)" or "time (s)".')
-    return numbers * heading.minutes
-
-
-def _read_clocks(clocks: Sequence[re.Match[str]], heading: Heading, injection: datetime | None) -> Times:
-    in_minutes = not heading.says("hh?|clock") and heading.says("mm|mins?|minutes?")
-    minutes = np.array([_clock_minutes(clock, in_minutes) for clock in clocks])
-    readings = []
-    if not heading.says("clock|day") and minutes.max() <= LONGEST_SCAN_MIN:
-        readings.append(minutes)
-    if injection and not in_minutes and not heading.says("elapsed|since|after|post|from|p i"):
-        midnight = injection.replace(hour=0, minute=0, second=0, microsecond=0)
-        elapsed = (minutes - (injection - midnight).total_seconds() / 60 + 60) % _DAY_MIN - 60
-        if elapsed.max() <= LONGEST_SCAN_MIN:
-            readings.append(elapsed)
-    if not readings:
+def only_one(rivals: Sequence[Heading], quantity: str) -> Heading | None:
+    if len(rivals) > 1:
         raise Refusal(
-            f'Times such as "{clocks[-1][0]}" do not fall within {LONGEST_SCAN_MIN / 60:g} hours of a known time of '
-            'injection. Give minutes from injection under "time (min)", or head minutes and seconds "time (mm:ss)".'
+            f"Columns {rivals[0].column + 1} and {rivals[1].column + 1} compete as the {quantity}. Keep one of them."
         )
-    if not np.allclose(readings[0], readings[-1]):
-        raise Refusal(
-            f'"{clocks[-1][0]}" may be a time of day or the time since injection. '
-            'Head the column "clock time" or "elapsed time".'
-        )
-    return readings[0]
-
-
-def _clock_minutes(clock: re.Match[str], in_minutes: bool) -> float:
-    first, second, third, fraction, half = clock.groups()
-    rest = float((fraction or "0").replace(",", "."))
-    if in_minutes and third is None:
-        return int(first) + (int(second) + rest) / 60
-    hours = int(first) % 12 + 12 * (half == "p") if half else int(first)
-    return hours * 60 + int(second) + (rest if third is None else (int(third) + rest) / 60)
+    return next(iter(rivals), None)

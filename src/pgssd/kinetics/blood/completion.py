@@ -7,16 +7,16 @@ from numpy.typing import NDArray
 from scipy.ndimage import median_filter
 
 from pgssd.errors import Refusal
-from pgssd.kinetics.blood.files import BloodSamples
+from pgssd.kinetics.blood.samples import BloodSamples
 from pgssd.kinetics.input_function import InputFunction, Times
 
 LATEST_ARRIVAL_MIN = 3.0
+MIXING_MIN = 2.0
 MAX_EXTRAPOLATION = 1 / 4
 """How far a curve is continued, as a fraction of its last sample's time."""
 
 _BASELINE = 0.05
 _BOLUS_GAP_MIN = 0.55
-_MIXING_MIN = 2.0
 _EARLY_GAP_MIN = 3.0
 _SCALING_SPAN_MIN = 20.0
 _OUTLIER_FACTOR = 1.6
@@ -29,34 +29,43 @@ class Completed:
     """A whole curve. The samples give it from `sampled_from_min` to `sampled_until_min`, and a guide the rest."""
 
     function: InputFunction
+    samples: BloodSamples
     arrival_min: float
     sampled_from_min: float
     sampled_until_min: float
     longest_gap_min: float
 
 
-def complete(samples: BloodSamples, guide: InputFunction, end_min: float) -> Completed:
+def complete(samples: BloodSamples, guide: InputFunction | None, end_min: float) -> Completed:
     """Join the samples up, from injection to `end_min`.
 
     Lines join the samples of the bolus. After it, what is interpolated is the samples' ratio to the population curve
     `guide`, so that sparse samples do not cut the curve's corners. That ratio also scales the guide where the bolus
-    was not sampled, and its trend continues the curve past the last sample.
+    was not sampled, and its trend continues the curve past the last sample. Without a population curve, the samples
+    must hold the bolus, and a smooth curve through the later ones is the guide.
     """
     time_min, plasma = samples.time_min, samples.plasma_bq_ml
     arrival_min, first = _find_bolus(time_min, plasma)
     last_min = float(time_min[-1])
     if end_min > last_min * (1 + MAX_EXTRAPOLATION) + 1e-6:
         raise Refusal(
-            f"The curve ends at {last_min:.3g} min and can be continued to {last_min * (1 + MAX_EXTRAPOLATION):.3g} "
-            f"min, but the fitted passes end at {end_min:.3g} min. Check the unit of time, add later samples, or "
-            "leave the late passes out with --passes."
+            f"The curve{'' if samples.parent_fraction is None else ', as far as its parent fraction is known,'} ends "
+            f"at {last_min:.3g} min and can be continued to {last_min * (1 + MAX_EXTRAPOLATION):.3g} min, but the "
+            f"fitted passes end at {end_min:.3g} min. Check the unit of time, add later samples, or leave the late "
+            "passes out with --passes."
         )
-    mixed = time_min >= (arrival_min + _MIXING_MIN if first is None else max(time_min[first], _MIXING_MIN))
+    mixed = time_min >= (arrival_min + MIXING_MIN if first is None else max(time_min[first], MIXING_MIN))
     if mixed.sum() < 2:
         raise Refusal("The curve has fewer than two samples after the bolus. Check the unit of time, or add samples.")
     late_min = time_min[mixed]
+    if guide is None and first is not None:
+        raise Refusal(
+            f"The samples miss the bolus, before {time_min[first]:.3g} min, and only FDG has a built-in curve to "
+            "complete them. Add the early samples, or give a template of this tracer with --pbif."
+        )
+    guide = guide or _smooth_guide(late_min, plasma[mixed], max(end_min, last_min))
     ratio = plasma[mixed] / _continued(guide, late_min)
-    _reject_outliers(late_min, ratio, plasma[mixed])
+    _reject_outliers(late_min, ratio)
 
     times = np.union1d(np.arange(late_min[0], end_min, _STEP_MIN).round(9), [*late_min, max(end_min, last_min)])
     ratios = np.interp(times, late_min, ratio)
@@ -76,7 +85,21 @@ def complete(samples: BloodSamples, guide: InputFunction, end_min: float) -> Com
     keep = times >= late_min[0]
     function = InputFunction(np.r_[head_min, times[keep]], np.r_[head, (ratios * _continued(guide, times))[keep]])
     sampled_from_min = 0.0 if first is None else float(time_min[first])
-    return Completed(function, arrival_min, sampled_from_min, last_min, float(np.diff(late_min).max()))
+    return Completed(function, samples, arrival_min, sampled_from_min, last_min, float(np.diff(late_min).max()))
+
+
+def _smooth_guide(time_min: Times, plasma: NDArray[np.float64], end_min: float) -> InputFunction:
+    """A power of time, times an exponential if there are samples enough, fitted to the samples after the bolus."""
+
+    def terms(times: Times) -> NDArray[np.float64]:
+        times = np.maximum(times, time_min[0])
+        return np.column_stack([np.ones_like(times), np.log(times), times][: 3 if len(time_min) > 4 else 2])
+
+    weights = np.sqrt(np.gradient(np.log(time_min))) * (plasma > 0)
+    logs = np.log(np.maximum(plasma, 1e-12))
+    coefficients = np.linalg.lstsq(terms(time_min) * weights[:, None], logs * weights)[0]
+    times = np.linspace(0, end_min, round(20 * end_min))
+    return InputFunction(times, np.exp(terms(times) @ coefficients))
 
 
 def _continued(guide: InputFunction, time_min: Times) -> NDArray[np.float64]:
@@ -103,19 +126,19 @@ def _find_bolus(time_min: Times, plasma: NDArray[np.float64]) -> tuple[float, in
         first: int | None = onset
     else:
         first = None
-        arrival_min = max(arrival_min, float(time_min[onset]) - _MIXING_MIN)
+        arrival_min = max(arrival_min, float(time_min[onset]) - MIXING_MIN)
     if arrival_min > LATEST_ARRIVAL_MIN:
         raise Refusal(
             f"The blood rises to its peak at {time_min[peak]:.3g} min, and a bolus arrives within "
             f"{LATEST_ARRIVAL_MIN:g} min. Check that sample and the unit of time, count times from injection, or "
             "shift them with --blood-delay-s."
         )
-    unsampled = (np.diff(time_min) > _EARLY_GAP_MIN + 1e-6) & (time_min[:-1] < arrival_min + _MIXING_MIN - 1e-6)
+    unsampled = (np.diff(time_min) > _EARLY_GAP_MIN + 1e-6) & (time_min[:-1] < arrival_min + MIXING_MIN - 1e-6)
     unsampled[:onset] = False
     return arrival_min, int(unsampled.argmax()) + 1 if unsampled.any() else first
 
 
-def _reject_outliers(time_min: Times, ratio: NDArray[np.float64], plasma: NDArray[np.float64]) -> None:
+def _reject_outliers(time_min: Times, ratio: NDArray[np.float64]) -> None:
     """Stop at a sample far from its neighbours, unless samples are so dense that one cannot matter."""
     usual = np.maximum(median_filter(ratio, 3, mode="mirror"), 1e-12)
     if len(ratio) > 3:  # An end is judged by the three samples beside it, not by one that may be the outlier.
@@ -123,10 +146,7 @@ def _reject_outliers(time_min: Times, ratio: NDArray[np.float64], plasma: NDArra
     factor = np.where(time_min < 5, 2, 1) * _OUTLIER_FACTOR
     matters = np.abs(ratio / usual - 1) * np.gradient(time_min) > 0.3
     if (wrong := np.flatnonzero(matters & ((ratio > usual * factor) | (ratio < usual / factor)))).size:
-        raise Refusal(
-            f"The sample at {time_min[wrong[0]]:.4g} min ({plasma[wrong[0]] / 1000:.4g} kBq/ml) is far from its "
-            "neighbours. Correct it or delete it."
-        )
+        raise Refusal(f"The sample at {time_min[wrong[0]]:.4g} min is far from its neighbours. Correct or delete it.")
     if not np.median(ratio[time_min >= time_min[-1] / 2]) > 0:
         raise Refusal("The late samples hold no activity. Leave missing samples blank.")
 

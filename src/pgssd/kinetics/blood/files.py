@@ -1,43 +1,32 @@
-"""Blood files, read and written."""
+"""Blood files: found, read and written."""
 
 import hashlib
-import json
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from pgssd.bids.sidecars import entities, read_sidecar, suffix_of
 from pgssd.errors import Refusal
-from pgssd.kinetics.blood.columns import LONGEST_SCAN_MIN, Heading, read_times
-from pgssd.kinetics.blood.table import Table, read_tables
-from pgssd.kinetics.input_function import InputFunction, Times
+from pgssd.kinetics.blood.merging import merge
+from pgssd.kinetics.blood.recording import PLAIN_HEADER, holds_blood, read_recording
+from pgssd.kinetics.blood.samples import BloodSamples
+from pgssd.kinetics.input_function import InputFunction
 from pgssd.kinetics.options import InputOptions
 from pgssd.study import F18_HALF_LIFE_MIN
 
-PLAIN_HEADER = "time (min),plasma (kBq/mL)"
-MIN_SAMPLES = 3
-_FILE_NAME = re.compile(r"[^.].*_blood\.tsv|blood\.(csv|tsv|xlsx)", re.IGNORECASE)
-_UNCORRECTED = (
-    r"(not|non|no|without) decay|decay (uncorrected|correct\w+ (no|none|false|off))|(un|not )corrected for decay"
-)
-_HEADER_ROWS = 200
-_REPLICATE_SPREAD = 0.15
+__all__ = ["BloodSamples", "blood_sha256", "file_sha256", "find_blood", "find_blood_files", "read_blood", "write_blood"]
 
-
-@dataclass(frozen=True, eq=False)
-class BloodSamples:
-    """Plasma activity, decay-corrected to injection, at increasing times from injection."""
-
-    time_min: Times
-    plasma_bq_ml: NDArray[np.float64]
-    sha256: str = ""
-    conversions: tuple[str, ...] = ()
-    incomplete_lines: tuple[int, ...] = ()
+_DAY_S = 86_400
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".bld", ".crv", ".dat")
+_BLOOD_NAME = re.compile(r"blood|plasma|(?<![a-z])aif(?![a-z])", re.IGNORECASE)
+_OTHER_NAME = re.compile(r"glucose|sugar|pressure|pool|readme", re.IGNORECASE)
+_IMAGE_NAME = re.compile(r"[^.].*_pet\.nii(\.gz)?", re.IGNORECASE)
+_NOT_RAW_DATA = {"derivatives", "sourcedata", "code", "__MACOSX"}
 
 
 def write_blood(path: Path, samples: InputFunction | BloodSamples) -> None:
@@ -46,204 +35,128 @@ def write_blood(path: Path, samples: InputFunction | BloodSamples) -> None:
     np.savetxt(path, table, fmt="%.8g", delimiter=",", header=PLAIN_HEADER, comments="")
 
 
-def find_blood(folder: Path) -> Path | None:
-    """The blood file that lies in a study's folder, at any depth."""
-    found = sorted(path for path in folder.rglob("*") if _FILE_NAME.fullmatch(path.name) and path.is_file())
-    if len(found) > 1:
+def find_blood_files(path: Path, *, image: Path | None = None, but: Collection[Path | None] = ()) -> list[Path]:
+    """A study's blood file, or the recordings of its PET-BIDS scan.
+
+    `path` is the study's folder, searched at any depth, or its image; `image` says which of a folder's images is
+    meant. Files in `but` serve another purpose. A file that may be the study's blood is either returned or refused.
+    """
+    others = {file.resolve() for file in but if file}
+    files = sorted(
+        file
+        for file in (path.rglob("*") if path.is_dir() else path.parent.glob("*"))
+        if (file.suffix.lower() in _TABLES or _IMAGE_NAME.fullmatch(file.name))
+        and not (file.name.startswith((".", "~$")) or file.is_dir() or file.resolve() in others)
+        and not (path.is_dir() and _NOT_RAW_DATA & set(file.relative_to(path).parts))
+    )
+    images = [file for file in files if _IMAGE_NAME.fullmatch(file.name)]
+    tables = [file for file in files if file.suffix.lower() in _TABLES]
+    found = [file for file in tables if _BLOOD_NAME.search(file.stem) and not _OTHER_NAME.search(file.stem)]
+    if image := image or (path if not path.is_dir() else images[0] if len(images) == 1 else None):
+        found = _of_image(found, image, images)
+    if len({scan_of(file) for file in found}) > 1:
         raise Refusal(f"The input folder holds {len(found)} blood files. Name the one to use with --aif.")
-    return found[0] if found else None
+    if not found and len(images) < 2 and any(map(holds_blood, tables)):
+        raise Refusal(
+            'A table in the input folder looks like blood samples, but has no "blood" in its name. Rename it to '
+            "blood.csv (or .xlsx) or give it with --aif. If it is something else, move it out of the folder."
+        )
+    return found
+
+
+def _of_image(files: Sequence[Path], image: Path, images: Sequence[Path]) -> list[Path]:
+    """The files without those of the folder's other images, which are told apart by their entities."""
+
+    def describes(file: Path, image: Path) -> bool:
+        return dict(_scan_entities(file)).items() <= entities(image).items()
+
+    named = [file for file in files if suffix_of(file) == "blood" and entities(file)]
+    own = [file for file in named if describes(file, image)]
+    strays = [file for file in files if not (file in named and any(describes(file, one) for one in (image, *images)))]
+    is_another = "sub" in entities(image) and any("sub" in entities(file) for file in strays)
+    if strays and not own and (len(images) > 1 or is_another):
+        raise Refusal(
+            "A blood file in the image's folder is not named for any image there. Give it the image's entities, as "
+            "in sub-01_recording-manual_blood.tsv beside sub-01_pet.nii.gz, or name it with --aif."
+        )
+    return own or strays
+
+
+def _scan_entities(path: Path) -> tuple[tuple[str, str], ...]:
+    return tuple(sorted((key, value) for key, value in entities(path).items() if key != "recording"))
+
+
+def scan_of(path: Path) -> object:
+    """What the recordings of one PET-BIDS scan share, and no other two files."""
+    is_recording = suffix_of(path) == "blood" and "recording" in entities(path)
+    return (path.parent, path.suffix, _scan_entities(path)) if is_recording else path
+
+
+def find_blood(path: Path) -> Path | None:
+    """The first of a study's blood files."""
+    return next(iter(find_blood_files(path)), None)
 
 
 def file_sha256(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
+def blood_sha256(files: Sequence[Path]) -> str | None:
+    """The digest of one file, or of the digests of several."""
+    digests = sorted(map(file_sha256, files))
+    return hashlib.sha256("".join(digests).encode()).hexdigest() if len(digests) > 1 else next(iter(digests), None)
+
+
 def read_blood(
-    path: Path,
+    files: Path | Sequence[Path],
     options: InputOptions | None = None,
     *,
     injection: datetime | None = None,
+    image: Path | None = None,
     half_life_min: float = F18_HALF_LIFE_MIN,
+    is_fdg: bool = True,
     any_scale: bool = False,
 ) -> BloodSamples:
-    """Read CSV, TSV, xlsx or PET-BIDS. Times of day need `injection`. With `any_scale`, activity needs no unit."""
-    options = options or InputOptions()
-    table, top, headings = _find_header(path)
-    time, plasma, whole = _choose_columns(headings, any_scale)
-    sources = [heading for heading in (plasma, whole) if heading]
-    rows, incomplete = _sample_rows(table, top, time, sources)
-    activity, conversions = _plasma_activity(table, rows, plasma, whole, options.plasma_to_blood)
+    """Read CSV, TSV or xlsx, or the PET-BIDS recordings of one scan.
 
-    scan = _read_json(path.with_name(re.sub(r"(_recording-[^_]*)?_blood\.tsv$|$", "_pet.json", path.name, count=1)))
-    injection_s = _seconds(scan, "InjectionStart", 0.0)
-    shift_s = injection_s + options.blood_delay_s
-    time_min = read_times(table, rows, time, injection) - shift_s / 60
-    if not (np.abs(time_min).max() <= LONGEST_SCAN_MIN and np.isfinite(activity).all()):
-        raise Refusal(
-            f"The samples reach {np.abs(time_min).max():g} min and {activity.max():g} Bq/ml, which no scan does. "
-            "Check the units in the header, and that times count from injection."
-        )
-    if shift_s:
-        conversions.append(f"{shift_s:g} s subtracted from the times")
-
-    if (options.blood_decay or _stated_decay(table.rows[:top], sources)) == "uncorrected":
-        activity *= 2 ** (time_min / half_life_min)
-        conversions.append("decay-corrected to injection")
-    elif reference_s := _seconds(scan, "ImageDecayCorrectionTime", injection_s) - injection_s:
-        activity *= 2 ** (reference_s / 60 / half_life_min)
-        conversions.append(f"decay reference moved from {reference_s:g} s to injection")
-    return BloodSamples(*_merge_repeats(time_min, activity), file_sha256(path), tuple(conversions), tuple(incomplete))
+    Times of day need `injection`. PET-BIDS counts from TimeZero, which the sidecar of `image`, or else the one beside
+    the files, relates to injection. With `any_scale`, activity needs no unit.
+    """
+    options, recordings, conversions = options or InputOptions(), [], {}
+    files = [files] if isinstance(files, Path) else files
+    for path in files:
+        recording = read_recording(path, options, injection, any_scale=any_scale)
+        injection_s = _injection_start_s(path, image, injection) if recording.is_bids else 0.0
+        if shift_s := injection_s + options.blood_delay_s:
+            conversions[f"{shift_s:g} s subtracted from the times"] = None
+        time_min = recording.time_min - shift_s / 60
+        factor = 2 ** ((-injection_s / 60 if recording.is_corrected else time_min) / half_life_min)
+        if injection_s or not recording.is_corrected:
+            conversions[f"decay-corrected{' from TimeZero' * recording.is_corrected} to injection"] = None
+        plasma, blood = recording.plasma_bq_ml * factor, recording.blood_bq_ml * factor
+        recordings.append(replace(recording, time_min=time_min, plasma_bq_ml=plasma, blood_bq_ml=blood))
+    samples = merge(recordings, options.assumed_plasma_to_blood(is_fdg))
+    return replace(samples, sha256=blood_sha256(files) or "", conversions=(*conversions, *samples.conversions))
 
 
-def _read_json(path: Path) -> dict[str, Any]:
-    """A BIDS sidecar, which is empty if there is none."""
+def _scan_sidecar(path: Path) -> dict[str, object]:
+    """The metadata of the scan that a PET-BIDS blood file belongs to. Its name may have more entities."""
+    own = dict(_scan_entities(path)).items()
+    fuller = [file for file in sorted(path.parent.glob("*_pet.json")) if own <= entities(file).items()]
+    return read_sidecar(fuller[0] if fuller else path, "pet")
+
+
+def _injection_start_s(path: Path, image: Path | None, injection: datetime | None) -> float:
+    """Seconds from TimeZero to injection. An image's `injection` may have been corrected by the user."""
+    scan = read_sidecar(image) if image else _scan_sidecar(path)
+    if image and injection:
+        with suppress(ValueError):
+            zero = datetime.combine(injection, time.fromisoformat(str(scan.get("TimeZero"))), injection.tzinfo)
+            return round(((injection - zero).total_seconds() + _DAY_S / 2) % _DAY_S - _DAY_S / 2, 3)
     try:
-        return dict(json.loads(path.read_bytes())) if path.is_file() else {}
-    except (OSError, ValueError, TypeError) as error:
-        raise Refusal("A JSON sidecar beside the file cannot be read. Correct it or remove it.") from error
-
-
-def _seconds(scan: dict[str, Any], key: str, default: float) -> float:
-    try:
-        return float(scan.get(key, default))
-    except (TypeError, ValueError) as error:
-        raise Refusal(f"{key} in the _pet.json beside the file is no number. Give it in seconds.") from error
-
-
-def _find_header(path: Path) -> tuple[Table, int, list[Heading]]:
-    """The table, the row of its header and its headings."""
-    found = [(table, *header) for table in read_tables(path) if (header := _header(table, path.with_suffix(".json")))]
-    if not found:
-        raise Refusal(
-            f'No header names a time and an activity. Put "{PLAIN_HEADER}" above the samples, with your own units, '
-            "and save the file as UTF-8 CSV or as xlsx."
-        )
-    if len(found) > 1 and path.suffix.lower() in (".xlsx", ".xlsm"):
-        raise Refusal(f"{len(found)} sheets hold blood samples. Keep the one for this study.")
-    return found[0]
-
-
-def _header(table: Table, sidecar: Path) -> tuple[int, list[Heading]] | None:
-    """The last row of headings above the first sample, with units from the row below it or from the sidecar."""
-    found = None
-    for top, cells in enumerate(table.rows[:_HEADER_ROWS]):
-        is_unit_row = found == top - 1 and not any(Heading.of(0, cell).says("plasma|blood") for cell in cells)
-        if _is_header(cells) and not is_unit_row:
-            found = top
-        elif found is not None and sum(cell[:1].isdigit() for cell in cells) > 1:
-            break
-    if found is None:
-        return None
-    below = table.rows[found + 1] if found + 1 < len(table.rows) else []
-    has_units = not any(cell[:1].isdigit() for cell in below)
-    described = _read_json(sidecar)
-    headings = []
-    for column, name in enumerate(table.rows[found]):
-        entry = described.get(name)
-        unit = entry.get("Units", "") if isinstance(entry, dict) else ""
-        headings.append(
-            Heading.of(column, f"{name} {unit} {table.cell(found + 1, column) if below and has_units else ''}")
-        )
-    if any(heading.says("plasma radioactivity|whole blood radioactivity") for heading in headings):  # BIDS: seconds.
-        headings = [replace(each, words="time s") if each.words == "time" else each for each in headings]
-    return found, headings
-
-
-def _is_header(cells: Sequence[str]) -> bool:
-    headings = [Heading.of(column, cell) for column, cell in enumerate(cells) if cell]
-    return any(each.is_time for each in headings) and any(each.is_activity for each in headings)
-
-
-def _choose_columns(headings: Sequence[Heading], any_scale: bool) -> tuple[Heading, Heading | None, Heading | None]:
-    """The columns of time, plasma and whole blood."""
-    times = [each for each in headings if each.is_time]
-    activities = [each for each in headings if each.is_activity and (each.bq_ml or any_scale)]
-    if not activities or not times:
-        raise Refusal(
-            "The activity column has no unit that is known here. Give Bq, kBq, MBq, nCi or uCi per mL in its heading, "
-            'as in "plasma (kBq/mL)", or keep a BIDS file beside its JSON sidecar.'
-        )
-    plasma = [each for each in activities if each.is_plasma]
-    whole = [each for each in activities if not each.is_plasma and each.says("blood|wholeblood|wb")]
-    if not plasma and not whole:
-        raise Refusal(
-            f'The heading "{activities[0].words}" does not say what was counted. Put "plasma" or "whole blood" in it.'
-        )
-    times = [each for each in times if each.minutes] or times
-    for rivals in (times, plasma, whole):
-        if len(rivals) > 1:
-            raise Refusal(f'The columns "{rivals[0].words}" and "{rivals[1].words}" compete. Keep one of them.')
-    return times[0], next(iter(plasma), None), next(iter(whole), None)
-
-
-def _has_value(table: Table, row: int, heading: Heading) -> bool:
-    """Blanks and remarks (n/a, clotted, #DIV/0!) stand for missing values."""
-    cell = table.cell(row, heading.column)
-    return bool(re.search(r"\d", cell)) and not cell.startswith("#")
-
-
-def _sample_rows(table: Table, top: int, time: Heading, sources: Sequence[Heading]) -> tuple[list[int], list[int]]:
-    """The rows that hold a sample, and the numbers of the lines that hold half of one."""
-    rows, incomplete = [], []
-    width = len(table.rows[top])
-    for row, cells in enumerate(table.rows[top + 1 :], top + 1):
-        if not any(cells) or cells[0].startswith("#"):
-            continue
-        halves = _has_value(table, row, time), any(_has_value(table, row, each) for each in sources)
-        if all(halves):
-            if any(cell[:1].isdigit() for cell in cells[width:]):
-                raise Refusal(
-                    f"Line {row + 1} has more numbers than the header has columns. "
-                    "With decimal commas, separate the columns by semicolons."
-                )
-            rows.append(row)
-        elif _is_header(cells) and rows and cells not in table.rows[top : top + 2]:
-            raise Refusal(f"Line {row + 1} starts a second table. Put all samples under one header.")
-        elif any(halves) and not _is_header(cells):
-            incomplete.append(row + 1)
-    if not rows:
-        raise Refusal("There are no samples below the header. Check that the file is complete.")
-    return rows, incomplete
-
-
-def _plasma_activity(
-    table: Table, rows: Sequence[int], plasma: Heading | None, whole: Heading | None, plasma_to_blood: float
-) -> tuple[NDArray[np.float64], list[str]]:
-    """Plasma where it was counted, and elsewhere whole blood times the ratio: the file's own, if it has one."""
-    in_plasma, in_blood = np.full((2, len(rows)), np.nan)
-    for values, heading in ((in_plasma, plasma), (in_blood, whole)):
-        if heading:
-            given = [index for index, row in enumerate(rows) if _has_value(table, row, heading)]
-            values[given] = heading.numbers(table, [rows[index] for index in given])
-            values *= heading.bq_ml or 1.0
-    if not np.isnan(in_plasma).any():
-        return in_plasma, []
-    if (paired := (in_plasma > 0) & (in_blood > 0)).any():
-        plasma_to_blood = float(np.median(in_plasma[paired] / in_blood[paired]))
-    converted = np.where(np.isnan(in_plasma), in_blood * plasma_to_blood, in_plasma)
-    return converted, [f"whole blood multiplied by {plasma_to_blood:.3g}"]
-
-
-def _stated_decay(titles: Sequence[Sequence[str]], sources: Sequence[Heading]) -> str:
-    if any(each.says(_UNCORRECTED) for each in (*sources, *(Heading.of(0, " ".join(row)) for row in titles))):
-        return "uncorrected"
-    if any(each.says("uncorrected|raw") for each in sources):
-        raise Refusal("The heading leaves open whether decay is corrected. Say so with --blood-decay.")
-    return "corrected"
-
-
-def _merge_repeats(time_min: Times, activity: NDArray[np.float64]) -> tuple[Times, NDArray[np.float64]]:
-    """Sort by time, drop repeated rows and average replicates."""
-    time_min, activity = np.unique(np.column_stack([time_min.round(9), activity]), axis=0).T
-    times, first, counts = np.unique(time_min, return_index=True, return_counts=True)
-    low, high = activity[first], activity[first + counts - 1]
-    if (clash := np.flatnonzero(high - low > _REPLICATE_SPREAD * np.abs(high) + 1e-3 * abs(activity.max()))).size:
-        raise Refusal(
-            f"Two samples at {times[clash[0]]:g} min disagree: {low[clash[0]] / 1000:g} and {high[clash[0]] / 1000:g} "
-            "kBq/ml. Delete the wrong one, or give times to the second."
-        )
-    if len(times) < MIN_SAMPLES:
-        raise Refusal(
-            f"A curve needs {MIN_SAMPLES} samples, and there are {len(times)}. Check that the file is complete."
-        )
-    return times, np.add.reduceat(activity, first) / counts
+        seconds = float(str(scan.get("InjectionStart", 0)))
+    except ValueError:
+        seconds = np.nan
+    if not abs(seconds) < _DAY_S:
+        raise Refusal("InjectionStart in the _pet.json is no number of seconds from TimeZero. Correct it.")
+    return seconds

@@ -1,13 +1,20 @@
-"""Tables of numbers as people save them: delimited text or a workbook."""
+"""Tables of numbers as people save them: delimited text or a workbook.
+
+A file may hold a patient's name anywhere, and refusals reach logs. So they give a line and a column, and never a cell.
+"""
 
 import csv
+import io
 import re
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from itertools import islice
 from pathlib import Path
 from xml.etree.ElementTree import ParseError
+
+import charset_normalizer
 
 from pgssd.errors import Refusal
 
@@ -15,6 +22,11 @@ MAX_BYTES = 5_000_000
 MAX_ROWS = 100_000
 _MAX_UNPACKED_BYTES = 10 * MAX_BYTES
 _MAX_COLUMNS = 100
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+_EXCEL_EPOCH = datetime(1899, 12, 31)
+_DETECTION_LIMIT = 0.02
+"""A value such as <0.01 counts as 0 if it is no more than this share of its column's greatest."""
+
 _SPACES = re.compile(r"\s+(?![\s(\[])")
 _WITH_UNIT = re.compile(r"([\d.,+-]+) ?([^\W\de][\w/]*)")
 _NUMBER = {
@@ -27,10 +39,17 @@ _NUMBER = {
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of trimmed cells. `decimal` is the mark that goes with the delimiter."""
+    """Rows of trimmed cells. `lines` holds the line on which each starts, where cells may wrap."""
 
     rows: list[list[str]]
-    decimal: str = "."
+    delimiter: str = ","
+    lines: Sequence[int] = ()
+
+    def line(self, row: int) -> int:
+        return self.lines[row] if self.lines else row + 1
+
+    def place(self, row: int, column: int) -> str:
+        return f"line {self.line(row)}, column {column + 1}"
 
     def cell(self, row: int, column: int) -> str:
         return self.rows[row][column] if column < len(self.rows[row]) else ""
@@ -38,26 +57,32 @@ class Table:
     def numbers(self, rows: Sequence[int], column: int, is_unit: Callable[[str], bool]) -> list[float]:
         """A column's values. Other cells settle whether 1,234 and 1.234 hold a decimal mark or a thousands mark."""
         texts = [self.cell(row, column) for row in rows]
+        is_limit = [text.startswith("<") for text in texts]
+        texts = [text.removeprefix("<").lstrip() for text in texts]
         suffixes = map(_WITH_UNIT.fullmatch, texts)
         texts = [split[1] if split and is_unit(split[2]) else text for split, text in zip(suffixes, texts, strict=True)]
         readings = list(map(_readings, texts))
         marks = _decimal_marks(readings) or _decimal_marks([_readings(cell) for row in rows for cell in self.rows[row]])
-        values = []
+        values, decimal = [], "," if self.delimiter == ";" else "."
         for row, text, reading in zip(rows, texts, readings, strict=True):
             if not reading:
-                raise Refusal(f'Line {row + 1} holds "{text[:40]}" where a number belongs. Correct or delete the line.')
+                raise Refusal(f"The cell in {self.place(row, column)} is no number in its column's unit. Correct it.")
             if len(set(reading.values())) == 1:
                 values.append(next(iter(reading.values())))
             elif len(marks) == 1:
                 values.append(reading[next(iter(marks))])
-            elif self.decimal in text:
-                values.append(reading[self.decimal])
+            elif decimal in text:
+                values.append(reading[decimal])
             else:
                 raise Refusal(
-                    f'"{text}" in line {row + 1} may be {reading["."]:g} or {reading[","]:g}. '
+                    f"The number in {self.place(row, column)} may hold a decimal mark or a thousands mark. "
                     "Save the file with commas between columns, decimal points and no thousands marks."
                 )
-        return values
+        greatest = _DETECTION_LIMIT * max(values, default=0)
+        for row, value, below in zip(rows, values, is_limit, strict=True):
+            if below and value > greatest:
+                raise Refusal(f"The limit in {self.place(row, column)} is too high to stand for 0. Give the value.")
+        return [0.0 if below else value for value, below in zip(values, is_limit, strict=True)]
 
 
 def _readings(text: str) -> dict[str, float]:
@@ -87,13 +112,24 @@ def read_tables(path: Path) -> Iterator[Table]:
 
 
 def _splittings(path: Path) -> Iterator[Table]:
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    decoded = charset_normalizer.from_path(path, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    lines = list(io.StringIO(str(decoded or ""), newline=None))
     if len(lines) > MAX_ROWS:
         raise _too_large()
     for delimiter in "\t;,|":
-        rows = (next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) for line in lines)
-        yield Table([[_trim(cell) for cell in row] for row in rows], "," if delimiter == ";" else ".")
-    yield Table([_SPACES.split(_trim(line)) for line in lines])
+        yield _split(lines, delimiter)
+    yield Table([_SPACES.split(_trim(line)) for line in lines], " ")
+
+
+def _split(lines: list[str], delimiter: str) -> Table:
+    reader, rows, starts = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [], [1]
+    swallowed = re.compile(rf"\n[\d.,: ]+{re.escape(delimiter)} *[\d.]")
+    for cells in reader:
+        if any(map(swallowed.search, cells)):
+            raise Refusal(f"Line {starts[-1]} opens a quotation mark that takes in later samples. Remove it.")
+        rows.append([_trim(cell) for cell in cells])
+        starts.append(reader.line_num + 1)
+    return Table(rows, delimiter, starts)
 
 
 def _sheets(path: Path) -> Iterator[Table]:
@@ -114,6 +150,11 @@ def _sheets(path: Path) -> Iterator[Table]:
 def _trim(cell: object) -> str:
     if isinstance(cell, float):
         return f"{cell:.15e}"  # Leaves no doubt about the decimal mark.
+    if isinstance(cell, datetime) and cell.year <= 1900:  # A time of 24 hours or more, without a date.
+        cell = cell - _EXCEL_EPOCH
+    if isinstance(cell, timedelta):
+        minutes, seconds = divmod(round(cell.total_seconds(), 3), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:06.3f}"
     return "" if cell is None else " ".join(str(cell).replace("\N{ZERO WIDTH SPACE}", "").split())
 
 
