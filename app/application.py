@@ -24,7 +24,7 @@ from pgssd.operators.stages import (
     RegionsOperator,
     WriteResultsOperator,
 )
-from pgssd.pipeline.job import Job
+from pgssd.pipeline.job import FolderJob
 
 _CANCEL_SECONDS = 2.0
 
@@ -36,7 +36,7 @@ class PgssdApplication(Application):
     ...     record = PgssdApplication(job).execute()
     """
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: FolderJob) -> None:
         super().__init__(["pgssd"])
         self.name, self.version = "pgssd", __version__
         self._run = Run(job)

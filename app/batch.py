@@ -1,6 +1,5 @@
 """A cohort's studies, one after the other, with a table that is true at every moment."""
 
-import json
 import os
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -10,15 +9,18 @@ from typing import Any, Literal
 from pgssd.app.child import call_in_child
 from pgssd.app.locks import lock_folder
 from pgssd.app.process import printable
+from pgssd.app.resuming import earlier_record, remember_images
 from pgssd.app.unattended import run_quietly, study_settings
+from pgssd.cohort import find_studies
 from pgssd.errors import Refusal
-from pgssd.kinetics.blood.files import file_sha256, find_blood
 from pgssd.pipeline.job import RECORD_NAME
 from pgssd.report.spreadsheet import write_csv
 from pgssd.runtime.staging import writing_to
 from pgssd.settings import Settings
+from pgssd.study.tracers import FDG
 
 TABLE_NAME = "outcomes.csv"
+REGIONS_NAME = "regions.csv"
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,13 @@ class Row:
     input_function: str | None = None
     seconds: float | None = None
     message: str | None = None
+    tracer: str | None = None
+    ki_gain: float | None = None
+    ki_gain_low: float | None = None
+    ki_gain_high: float | None = None
 
     def done(self, record: dict[str, Any]) -> "Row":
+        low, high = record["self_check"].get("ki_gain_interval") or (None, None)
         return Row(
             self.study,
             "done",
@@ -44,25 +51,39 @@ class Row:
             record["input_function"]["description"],
             sum(record["seconds"].values()),
             printable(" ".join(record["failures"] + record["warnings"])) or None,
+            record["input"].get("tracer", FDG),
+            record["self_check"].get("ki_gain"),
+            low,
+            high,
         )
 
 
 def run_batch(input: Path, output: Path, shared: Settings) -> None:
     """Raises `Refusal` at the end if any study failed."""
-    studies = _studies(input, output)
+    if input.resolve() == output.resolve():
+        raise Refusal("The input and the output are the same folder. Choose another output folder.")
+    studies = find_studies(input, but=output)
     with writing_to(output):
         output.mkdir(parents=True, exist_ok=True)
         lock = lock_folder(output)
     if lock is None:
         raise Refusal(f"Another batch is writing to {output}. Wait for it, or choose another folder.")
-    rows = [Row(printable(study.name)) for study in studies]
+    rows, regions = [Row(printable(name)) for name in studies], list[dict[str, Any]]()
     with os.fdopen(lock):
-        _write_table(output, rows)
-        for index, study in enumerate(studies):
-            print(f"[{index + 1}/{len(studies)}] {rows[index].study}: ", end="", flush=True)
-            rows[index] = row = _run(rows[index], study, output / study.name, shared, lock)
+        _write_table(output / TABLE_NAME, list(map(asdict, rows)))
+        for index, (name, study) in enumerate(studies.items()):
+            row = rows[index]
+            print(f"[{index + 1}/{len(studies)}] {row.study}: ", end="", flush=True)
+            try:
+                record = _run(study, output / name, shared, lock)
+                rows[index] = row = row.done(record)
+                regions += [{"study": row.study, "verdict": row.verdict, **region} for region in record["regions"]]
+            except (Refusal, OSError) as error:
+                rows[index] = row = replace(row, outcome="failed", message=printable(str(error)))
             print(f"done, verdict {row.verdict}" if row.outcome == "done" else f"failed. {row.message}", flush=True)
-            _write_table(output, rows)
+            _write_table(output / TABLE_NAME, list(map(asdict, rows)))
+            if regions:
+                _write_table(output / REGIONS_NAME, regions)
     if failed := sum(row.outcome == "failed" for row in rows):
         raise Refusal(
             f"{failed} of {len(rows)} studies failed, and {output / TABLE_NAME} says why. "
@@ -71,49 +92,18 @@ def run_batch(input: Path, output: Path, shared: Settings) -> None:
     print(printable(f"Wrote {output / TABLE_NAME}"))
 
 
-def _studies(input: Path, output: Path) -> list[Path]:
-    if input.resolve() == output.resolve():
-        raise Refusal("The input and the output are the same folder. Choose another output folder.")
-    try:
-        entries = sorted(entry for entry in input.iterdir() if not entry.name.startswith("."))
-        studies = [one for one in entries if (one.is_dir() or not one.exists()) and one.name != "lost+found"]
-    except OSError as error:
-        raise Refusal(f"{input} cannot be read: {error.strerror}. Give a folder with a folder per study.") from None
-    if studies := [study for study in studies if study.resolve() != output.resolve()]:
-        return studies
-    raise Refusal(f"{input} holds no folders. Put each study in a folder of its own, or use `pgssd run` for one.")
+def _run(study: Path, output: Path, shared: Settings, lock: int) -> dict[str, Any]:
+    settings = study_settings(shared, study)
+    if (output / RECORD_NAME).exists():
+        return earlier_record(study, output, settings)
+    remember_images(study, output)
+    return call_in_child(partial(run_quietly, study, output, settings), lock=lock)
 
 
-def _run(row: Row, study: Path, output: Path, shared: Settings, lock: int) -> Row:
-    try:
-        settings = study_settings(shared, study)
-        if (output / RECORD_NAME).exists():
-            return row.done(_earlier_record(study, output, settings))
-        return row.done(call_in_child(partial(run_quietly, study, output, settings), lock=lock))
-    except (Refusal, OSError) as error:
-        return replace(row, outcome="failed", message=printable(str(error)))
-
-
-def _earlier_record(study: Path, output: Path, settings: Settings) -> dict[str, Any]:
-    """A finished study's record, unless this run would give it other settings or other blood."""
-    remedy = f"Remove {output} to run it again, or choose another output folder."
-    try:
-        record = json.loads((output / RECORD_NAME).read_bytes())
-        earlier, blood_sha256 = record["settings"], record["input_function"].get("blood_sha256")
-    except (ValueError, KeyError, TypeError):
-        raise Refusal(f"Its {RECORD_NAME} is damaged. {remedy}") from None
-    wanted = settings.model_dump(mode="json", exclude={"device"})
-    changed = [name for name, value in wanted.items() if earlier.get(name) != value]
-    blood = settings.aif or find_blood(study)
-    if blood_sha256 != (file_sha256(blood) if blood else None):
-        changed.append("the blood file")
-    if changed:
-        raise Refusal(f"Its results are from an earlier run, which differs in {', '.join(changed)}. {remedy}")
-    return record
-
-
-def _write_table(output: Path, rows: list[Row]) -> None:
-    with writing_to(output):
-        draft = output / f".{TABLE_NAME}"
-        write_csv(draft, [asdict(row) for row in rows])
-        draft.replace(output / TABLE_NAME)
+def _write_table(path: Path, rows: list[dict[str, Any]]) -> None:
+    """Results of different releases may have different columns."""
+    columns = dict.fromkeys(name for row in rows for name in row)
+    with writing_to(path.parent):
+        draft = path.with_name(f".{path.name}")
+        write_csv(draft, [columns | row for row in rows])
+        draft.replace(path)

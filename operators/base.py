@@ -6,14 +6,14 @@ from typing import Any
 
 from monai.deploy.core import ExecutionContext, Fragment, InputContext, Operator, OperatorSpec, OutputContext
 
-from pgssd.pipeline.job import Job
+from pgssd.pipeline.job import FolderJob
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
     """One job's trip through the graph: whether it has started, and its record or its failure."""
 
-    job: Job
+    job: FolderJob
     started: Future[None] = field(default_factory=Future)
     outcome: Future[Any] = field(default_factory=Future)
 

@@ -7,7 +7,7 @@ from pgssd.pipeline import results, stages
 
 
 class ReadStudyOperator(StageOperator):
-    """Sorts a folder of DICOM into passes. The SDK's own loader keeps one image per position, and so one pass."""
+    """Reads DICOM or PET-BIDS into passes. The SDK's own loader keeps one image per position, and so one pass."""
 
     emits = "passes"
 
@@ -61,7 +61,7 @@ class RegionsOperator(StageOperator):
 
 
 class WriteResultsOperator(StageOperator):
-    """Writes the DICOM series, the tables, the report and the record."""
+    """Writes the images, the tables, the report and the record."""
 
     receives = "results"
 

@@ -19,8 +19,9 @@ from pgssd.app.cli.simulate import simulate
 from pgssd.app.cli.terminal import set_up_logging
 from pgssd.app.cli.train import train
 from pgssd.app.process import clean_exit, printable
+from pgssd.bids.finding import find_image
 from pgssd.dicom.options import ReadOptions
-from pgssd.settings import load_settings
+from pgssd.own_settings import settings_for
 
 cli = typer.Typer(
     help="Denoised frames and Patlak Ki maps from dynamic whole-body FDG PET. For research use only.",
@@ -48,19 +49,24 @@ def _root(
 
 @with_settings(ReadOptions.model_fields)
 def inspect(
-    folder: Annotated[Path, typer.Argument(help="A folder of DICOM files.")],
+    folder: Annotated[Path, typer.Argument(help="A folder of DICOM, or a PET-BIDS image or its folder.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     config: Config = None,
     **options: object,
 ) -> None:
     """Show what a folder holds and what would be used.
 
-    Lists the passes, what is left out, and the tag behind each time and unit. Works on static PET too.
+    Lists the passes, what is left out, and the tag or field behind each time and unit. Works on static PET too.
     """
-    settings = load_settings(config, options)
+    settings = settings_for(folder, config, options)
     from pgssd.dicom.reading.inspection import describe, inspect_folder
 
-    found = inspect_folder(folder, settings)
+    if image := find_image(folder):
+        from pgssd.bids.inspection import inspect_image
+
+        found = inspect_image(image, settings)
+    else:
+        found = inspect_folder(folder, settings)
     print(json.dumps(found, indent=2) if as_json else printable(describe(found)))
 
 

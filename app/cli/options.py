@@ -7,7 +7,7 @@ from typing import Annotated, Literal, get_args, get_origin
 
 import typer
 
-from pgssd.settings import Settings, flag, is_path
+from pgssd.settings import Settings, flag, is_path, kinds_of
 
 Command = Callable[..., None]
 Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A site's YAML settings. Options win over it.")]
@@ -29,7 +29,7 @@ def with_settings(names: Iterable[str]) -> Callable[[Command], Command]:
 def _parameter(name: str) -> Parameter:
     """A switch for a yes-or-no field, and otherwise text, which the settings parse as they parse the file's."""
     field = Settings.model_fields[name]
-    kinds = (field.annotation, *get_args(field.annotation))
+    kinds = kinds_of(name)
     choices = [str(choice) for kind in kinds if get_origin(kind) is Literal for choice in get_args(kind)]
     number = "NUMBER" if int in kinds or float in kinds else "TEXT"
     default = "" if field.default in (None, False, ()) else f"  [default: {field.default}]"

@@ -3,6 +3,7 @@
 import logging
 import os
 import sys
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,7 +14,8 @@ from pgssd.app.cli.options import Config, with_settings
 from pgssd.app.cli.terminal import progress_bars, set_up_logging
 from pgssd.app.process import import_monai_deploy, loading_modules, printable
 from pgssd.errors import Refusal
-from pgssd.settings import NETWORKS, Settings, load_settings
+from pgssd.own_settings import find_settings, settings_for
+from pgssd.settings import NETWORKS, Settings
 
 
 def _parse_level(name: str) -> int:
@@ -25,7 +27,10 @@ def _parse_level(name: str) -> int:
 @with_settings(sorted(Settings.model_fields, key=lambda name: name not in Settings.__annotations__))  # its own first
 def run(
     input: Annotated[
-        Path, typer.Option("--input", "-i", metavar="DIR", envvar="HOLOSCAN_INPUT_PATH", help="One study, as DICOM.")
+        Path,
+        typer.Option(
+            "--input", "-i", metavar="PATH", envvar="HOLOSCAN_INPUT_PATH", help="One study: DICOM or PET-BIDS."
+        ),
     ],
     output: Annotated[
         Path,
@@ -40,7 +45,10 @@ def run(
 ) -> None:
     """Denoise a study and write its Ki maps."""
     set_up_logging(_parse_level(log_level))
-    record = run_application(input, output, with_mounted_weights(load_settings(config, options)))
+    settings = settings_for(input, config, options)
+    if own := find_settings(input):
+        print(printable(f"Using the study's own settings in {own}"))
+    record = run_application(input, output, with_mounted_weights(settings))
     fit = record["fit"]
     print(
         printable(
@@ -55,8 +63,8 @@ def run(
     )
 
 
-def run_application(input: Path, output: Path, settings: Settings) -> dict[str, Any]:
-    """Run the job with progress bars, print its warnings and return its record."""
+def run_application(input: Path, output: Path, settings: Settings, *, warnings: Sequence[str] = ()) -> dict[str, Any]:
+    """Run the job with progress bars, print its warnings and return its record. It starts with `warnings`."""
     with progress_bars() as display, ExitStack() as stack:
         loading = display("Loading")
         with loading_modules():
@@ -71,6 +79,7 @@ def run_application(input: Path, output: Path, settings: Settings) -> dict[str, 
             if settings.adapt:
                 from pgssd.training.adapt import adapt
         with open_job(input, output, settings, adapt=adapt, display=display, scan=scan) as job:
+            job.warnings.extend(warnings)
             loading(1, 1)
             record = PgssdApplication(job).execute()
     for label, key in (("Failed check", "failures"), ("Warning", "warnings")):

@@ -55,10 +55,10 @@ def test_a_hole_is_shown_in_its_pass(tmp_path):
     assert [bool(one["flaw"]) for one in found["pass_details"]] == [False] * 4 + [True]
 
 
-def test_another_tracer_has_an_suv_and_a_refusal(tmp_path):
+def test_an_unnamed_tracer_has_an_suv_and_a_refusal(tmp_path):
     images = scan()
     for image in images:
-        tracer(image).Radiopharmaceutical = "FET"
+        tracer(image).Radiopharmaceutical = None
     found = inspect(images, tmp_path)
     assert found["suv_bw_max"] > 0
     assert "--assume-fdg" in found["refusal"]

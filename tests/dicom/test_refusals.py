@@ -15,7 +15,6 @@ from support.scanner import (
     assert_right_ki,
     early_bed,
     enhanced,
-    item,
     of_pass,
     read,
     save,
@@ -264,34 +263,6 @@ def test_passes_that_disagree_about_the_injection(per_pass, tmp_path):
 def test_an_impossible_injection_time(time, message, tmp_path):
     images = with_tracer(scan(), RadiopharmaceuticalStartTime=time, RadiopharmaceuticalStartDateTime=None)
     assert_refused(images, tmp_path, f"{message} the scan's start at 10:50:00.*--injection-time")
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"Radiopharmaceutical": None}, "not named"),
-        ({"Radiopharmaceutical": "Fluorothymidine"}, '"Fluorothymidine"'),
-        ({"Radiopharmaceutical": "PSMA-1007", "RadiopharmaceuticalCodeSequence": [item(CodeValue="C-B1031")]}, "PSMA"),
-    ],
-)
-def test_a_fluorine_tracer_that_is_not_named_as_fdg(changes, message, tmp_path):
-    assert_refused(with_tracer(scan(), **changes), tmp_path, f"{message}.*--assume-fdg")
-    study = read([], tmp_path, assume_fdg=True)
-    assert_right_ki(study)
-    assert "it is assumed" in study.source.notes[0]
-
-
-@pytest.mark.parametrize(
-    ("half_life_s", "message"), [(4057.7, "67.6 min, so it is not"), (None, "another nuclide, so it is not")]
-)
-def test_another_nuclide_cannot_be_assumed_to_be_fdg(half_life_s, message, tmp_path):
-    nuclide = [item(CodeMeaning="^68^Gallium")]
-    changes = {
-        "Radiopharmaceutical": "Ga-PSMA",
-        "RadionuclideHalfLife": half_life_s,
-        "RadionuclideCodeSequence": nuclide,
-    }
-    assert_refused(with_tracer(scan(), **changes), tmp_path, message, assume_fdg=True)
 
 
 @pytest.mark.parametrize("seed", range(3))

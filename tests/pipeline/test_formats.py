@@ -89,7 +89,7 @@ def test_the_parametric_map_is_a_recorded_series_in_the_units_of_ki(output, tool
     (path,) = (output / "ki_parametric_map").glob("*.dcm")
     document, classic = highdicom.imread(path), truth.read_header(output / "ki")
     assert json.loads((output / "result.json").read_text())["series"]["ki_parametric_map"] == {
-        "description": "Patlak Ki parametric map, denoised with gaussian (research use)",
+        "description": "WARN Ki parametric map, denoised with gaussian (research use)",
         "series_uids": [document.SeriesInstanceUID],
     }
     for keyword in (*truth.PATIENT, "StudyInstanceUID", "FrameOfReferenceUID", "DerivationDescription"):

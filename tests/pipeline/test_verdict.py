@@ -39,6 +39,7 @@ def test_a_rejected_network_leaves_every_series_undenoised(analytic_folder, tmp_
     record = sequence.run(analytic_folder, tmp_path, Settings(glucose=5))
     assert (record["verdict"], record["denoised"], record["self_check"]["accepted"]) == ("fail", False, False)
     assert all("not denoised" in truth.read_header(tmp_path / name).SeriesDescription for name in record["series"])
+    assert all(truth.read_header(tmp_path / name).SeriesDescription.startswith("FAIL ") for name in record["series"])
     np.testing.assert_array_equal(*(truth.read_values(tmp_path / name) for name in ("ki", "ki_conventional")))
     assert truth.read_values(tmp_path / "denoised").max() == pytest.approx(truth.read_values(analytic_folder).max())
     page = first_page(tmp_path)
@@ -93,7 +94,7 @@ def test_the_standard_errors_match_the_scatter_of_independent_voxels(tmp_path):
 
 
 def test_a_short_window_fails_and_the_pacs_gets_the_same_report(tmp_path, first_page):
-    record = run_on_phantom(tmp_path, 45.0, 3.0, 5)
+    record = run_on_phantom(tmp_path, 45.0, 3.0, 5, noise=1.0)
     assert record["verdict"] == "fail" and "45-60 min is too short" in first_page(tmp_path / "out")
     document = pydicom.dcmread(min((tmp_path / "out" / "report_dicom").iterdir()))
     pdf = document.EncapsulatedDocument[: document.EncapsulatedDocumentLength]

@@ -91,8 +91,8 @@ def _store(study: Study, patlak: Patlak, folder: Path, withheld: Sequence[slice]
         frames[:, offset] = images.clip(-_FLOAT16_MAX, _FLOAT16_MAX)
         interest[offset] = images.mean(axis=0).clip(1e-3, 10) * body[offset]
     frames.flush()
-    if study.source and (patient := study.source.header(study.pass_numbers[0]).get("PatientID")):
-        (folder / "patient").write_text(hashlib.sha256(str(patient).encode()).hexdigest())
+    if patient := study.origin.patient:
+        (folder / "patient").write_text(hashlib.sha256(patient.encode(errors="replace")).hexdigest())
     # Patches are drawn in proportion to uptake, since that is where the detail and the error are.
     centres = np.random.default_rng(0).choice(body.size, _CENTRES, p=interest.ravel() / interest.sum())
     patlak = patlak.select(slices=slices).scaled(suv_per_bq_ml)

@@ -1,6 +1,7 @@
 """Where a cohort comes from."""
 
 import hashlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -8,10 +9,17 @@ from pathlib import Path
 
 import numpy as np
 
-from pgssd.dicom.reader import read_study
+from pgssd.bids.finding import find_image
+from pgssd.bids.sidecars import sidecar_files
+from pgssd.cohort import find_studies
 from pgssd.errors import Refusal
 from pgssd.kinetics.patlak import Patlak
 from pgssd.kinetics.resolve import resolve_input
+from pgssd.models.denoisers import Denoiser
+from pgssd.own_settings import with_own_settings
+from pgssd.pipeline import stages
+from pgssd.pipeline.job import Job
+from pgssd.pipeline.reading import read_input
 from pgssd.settings import Settings
 from pgssd.study import Study
 from pgssd.training.settings import SIMULATIONS
@@ -39,26 +47,28 @@ def simulations(count: int, seed: int) -> Sources:
 
 
 def dicom_studies(root: Path, settings: Settings) -> Sources:
-    """A folder per study, each read and given its input function as `pgssd run` would."""
+    """A folder per study or a BIDS dataset. Each study is read and given its input function as `pgssd batch` would."""
     if settings.aif or settings.aorta or settings.injection_time:
         raise Refusal("aif, aorta and injection_time belong to one study. Remove them from the settings for training.")
-    folders = sorted(path for path in root.glob("[!.]*") if path.is_dir())
-    if not folders:
-        raise Refusal(f"{root} holds no folders. Give --data a folder that holds one folder per study.")
 
-    def load(folder: Path) -> tuple[Study, Patlak]:
+    def load(path: Path, settings: Settings) -> tuple[Study, Patlak]:
         try:
-            study = read_study(folder, settings, passes=settings.passes)
-            fitted = study.to_fit(settings.passes, settings.t_star)
-            return fitted, Patlak.for_study(fitted, resolve_input(study, fitted, folder, settings).function)
+            job = Job(settings, Denoiser(), None, None)
+            passes = stages.select(job, read_input(path, settings))
+            function = resolve_input(passes.study, passes.fitted, passes.study.origin.path, settings).function
+            return passes.fitted, Patlak.for_study(passes.fitted, function)
         except Refusal as refusal:
-            raise Refusal(f"The study in {folder} cannot be trained on. {refusal}") from None
+            raise Refusal(f"The study in {path} cannot be trained on. {refusal}") from None
 
-    loaders = {f"dicom-{_fingerprint(folder, settings)}": partial(load, folder) for folder in folders}
-    return Sources(dict(loaders), f"{len(folders)} DICOM studies")
+    own = {path: with_own_settings(settings, path) for path in find_studies(root).values()}
+    loaders = {f"dicom-{_fingerprint(path, root, own[path])}": partial(load, path, own[path]) for path in own}
+    formats = sorted({"PET-BIDS" if find_image(path) else "DICOM" for path in own})
+    return Sources(dict(loaders), f"{len(own)} {' and '.join(formats)} studies")
 
 
-def _fingerprint(folder: Path, settings: Settings) -> str:
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    state = [(str(path.relative_to(folder.parent)), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    return hashlib.sha256(repr((state, settings)).encode()).hexdigest()[:24]
+def _fingerprint(study: Path, root: Path, settings: Settings) -> str:
+    """An image's blood and sidecars lie around it."""
+    nearby = study.rglob("*") if study.is_dir() else [*study.parent.iterdir(), *sidecar_files(study)]
+    files = sorted(path for path in nearby if path.is_file())
+    state = [(os.path.relpath(path, root), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
+    return hashlib.sha256(repr((study.name, state, settings)).encode()).hexdigest()[:24]

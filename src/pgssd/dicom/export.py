@@ -33,7 +33,7 @@ def export_study(
     The passes form one dynamic series, or one series each. With START, each series is corrected to its own start.
     """
     injection_s = to_seconds(injection)
-    header = _simulated_header(injection_s, decay, weight_kg, dose_bq)
+    header = _simulated_header(study, injection_s, decay, weight_kg, dose_bq)
 
     def write(part: Study, name: str, first_number: int, *, dynamic: bool, progress: Progress) -> list[str]:
         indices = range(len(part.pass_numbers))
@@ -50,9 +50,10 @@ def export_study(
     return early + write(study, "whole body", 101, dynamic=layout == "dynamic", progress=progress)
 
 
-def _simulated_header(injection_s: float, decay: Decay, weight_kg: float, dose_bq: float) -> Dataset:
+def _simulated_header(study: Study, injection_s: float, decay: Decay, weight_kg: float, dose_bq: float) -> Dataset:
     date, time = date_and_time(injection_s)
-    tracer = dataset(Radiopharmaceutical="Fluorodeoxyglucose", RadionuclideTotalDose=decimal(dose_bq))
+    name = "Fluorodeoxyglucose" if study.is_fdg else study.tracer
+    tracer = dataset(Radiopharmaceutical=name, RadionuclideTotalDose=decimal(dose_bq))
     return dataset(
         ImageType=["ORIGINAL", "PRIMARY"],
         PatientName="Simulated^Phantom",
@@ -63,7 +64,7 @@ def _simulated_header(injection_s: float, decay: Decay, weight_kg: float, dose_b
         StudyDate=date,
         StudyTime=time,
         StudyID="1",
-        StudyDescription="Simulated dynamic whole-body FDG PET",
+        StudyDescription="Simulated dynamic whole-body PET",
         ImageComments="Simulated: no patient was scanned. For research use.",
         FrameOfReferenceUID=new_uid(),
         Manufacturer="pgssd",

@@ -20,7 +20,13 @@ class ReadOptions(BaseModel):
         default=None,
         description="The time of injection on the scanner's clock (HH:MM:SS), in place of the one in the headers.",
     )
-    assume_fdg: bool = Field(default=False, description="Take a fluorine-18 tracer as FDG whatever the headers name.")
+    tracer: str | None = Field(
+        default=None,
+        pattern=r"\w",
+        max_length=64,
+        description="The tracer's name (NaF, Ga-68 PSMA-11), where the headers lack it or are wrong.",
+    )
+    assume_fdg: bool = Field(default=False, description="The same as --tracer FDG.")
     slice_times: Literal["acquisition", "frame-reference"] | None = Field(
         default=None, description="Which of AcquisitionTime and FrameReferenceTime to trust where they conflict."
     )
@@ -29,3 +35,8 @@ class ReadOptions(BaseModel):
         description="The time to which the scanner corrected for decay, where the headers disagree: SeriesTime, "
         "the injection, the time that DecayFactor implies, or none.",
     )
+
+    @property
+    def given_tracer(self) -> str | None:
+        """A study's own `tracer` wins over a site's `assume_fdg`."""
+        return self.tracer or ("FDG" if self.assume_fdg else None)

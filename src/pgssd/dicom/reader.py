@@ -16,13 +16,14 @@ from pgssd.dicom.reading.pixels import FileFrames, Undecodable
 from pgssd.dicom.reading.scan import FolderScan, scan_folder
 from pgssd.dicom.reading.selection import Selection, select
 from pgssd.dicom.reading.stacks import Slice, corner_mm, distinct_headers, find_stacks
-from pgssd.dicom.reading.tracer import Tracer, find_injection, require_fdg
+from pgssd.dicom.reading.tracer import Tracer, find_injection, require_named
 from pgssd.dicom.reading.units import Unit, find_unit, weight_kg
 from pgssd.dicom.source import Source
 from pgssd.dicom.times import clock_text, decay_factor, to_datetime
 from pgssd.errors import Refusal
 from pgssd.runtime.progress import Progress, silent
 from pgssd.study import Study
+from pgssd.study.tracers import names_fdg, renaming_warnings, tracer_name
 
 NO_OPTIONS = ReadOptions()
 
@@ -34,7 +35,7 @@ def read_study(
     passes: Collection[int] | None = None,
     progress: Progress = silent,
 ) -> Study:
-    """The dynamic FDG study in a folder, with every pass and the early bed. Its pixels stay on disk until asked for.
+    """The dynamic study in a folder, with every pass and the early bed. Its pixels stay on disk until asked for.
 
     `passes` are the passes that the caller will fit. A flawed pass that is not among them is dropped and not refused,
     and the others keep their numbers. A scan that has begun may stand for its folder.
@@ -94,11 +95,15 @@ class Reading:
         return min(stack.start_s for stack in self.selection.passes + self.selection.early_bed)
 
     @cached_property
-    def _tracers(self) -> dict[int, Tracer]:
+    def _stated_tracers(self) -> dict[int, Tracer]:
         """Each header's account of the injection, by the header's identity."""
         stacks = self.selection.passes + self.selection.early_bed
         headers = distinct_headers(one.image for stack in stacks for one in stack.slices)
         return {id(header): Tracer.from_header(header, self._start_s) for header in headers}
+
+    @cached_property
+    def _tracers(self) -> dict[int, Tracer]:
+        return {key: one.named(self.options.given_tracer) for key, one in self._stated_tracers.items()}
 
     @cached_property
     def tracer(self) -> Tracer:
@@ -119,8 +124,7 @@ class Reading:
                 f"The PET is static: {stacks[0].name} has one image at each position, and a Patlak fit needs several "
                 "passes over the same positions. Export the dynamic series, or every pass, into the folder."
             )
-        for tracer in self._tracers.values():
-            require_fdg(tracer if tracer.name else self.tracer, assume_fdg=self.options.assume_fdg)
+        require_named(list(self._tracers.values()))
 
     def unit(self, one: Slice) -> Unit:
         image = one.image
@@ -162,6 +166,9 @@ class Reading:
         suv_per_bq_ml = next((weight for weight in weights_kg if weight > 0), math.nan) * 1000 / self.tracer.dose_bq
         steps = dict(zip(passes.slices, slopes.tolist(), strict=True))
         dose_bq = self.tracer.dose_bq if self.tracer.dose_bq > 0 else None
+        source = Source(passes.slices, steps, to_datetime(injection_s), dose_bq, notes)
+        tracer = tracer_name(self.tracer.name)
+        stated = " ".join(one.name for one in self._stated_tracers.values())
         return Study(
             frames,
             passes.grid,
@@ -170,7 +177,9 @@ class Reading:
             pass_numbers=tuple(passes.slices),
             half_life_min=self.tracer.half_life_s / 60,
             suv_per_bq_ml=suv_per_bq_ml if suv_per_bq_ml > 0 else None,
-            source=Source(passes.slices, steps, to_datetime(injection_s), dose_bq, notes),
+            source=source,
+            tracer=tracer,
+            origin=source.origin(renaming_warnings(stated, tracer)),
         )
 
     def _rescale(self, one: Slice) -> tuple[float, float]:
@@ -194,7 +203,7 @@ class Reading:
         if options.injection_time:
             stated = clock_text(tracer.injection_s) if math.isfinite(tracer.injection_s) else "none"
             yield f"The injection time is {clock_text(self.injection[0])}, from --injection-time (headers: {stated})."
-        if options.assume_fdg and not tracer.is_fdg:
+        if names_fdg(tracer.name) and not any(names_fdg(one.name) for one in self._stated_tracers.values()):
             yield "The headers do not name FDG as the tracer; it is assumed."
         if not tracer.dose_bq > 0 or not any(weight_kg(stack.header) > 0 for stack in stacks):
             yield "The headers lack a plausible dose or weight, so there is no SUV."

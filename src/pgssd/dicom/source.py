@@ -1,5 +1,6 @@
 """What a study remembers of its files, so that results can be written beside them."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -9,6 +10,15 @@ from pydicom.uid import generate_uid
 
 from pgssd.dicom.elements import text
 from pgssd.dicom.reading.stacks import Slice, distinct_headers
+from pgssd.study.origin import Origin
+
+_BIDS_FIELDS = {
+    "Manufacturer": "Manufacturer",
+    "ManufacturersModelName": "ManufacturerModelName",
+    "ReconMethodName": "ReconstructionMethod",
+    "AttenuationCorrection": "AttenuationCorrectionMethod",
+    "ReconFilterType": "ConvolutionKernel",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +37,25 @@ class Source:
 
     def header(self, pass_number: int) -> Dataset:
         return self.slices[pass_number][0].image.header
+
+    def origin(self, warnings: tuple[str, ...]) -> Origin:
+        """The same, as far as a study of any format has it."""
+        header = self.header(min(self.slices))
+        instances = sorted({one.image.tags["SOPInstanceUID"] for row in self.slices.values() for one in row})
+        return Origin(
+            "DICOM",
+            patient=text(header, "PatientID"),
+            injection=self.injection,
+            dose_bq=self.dose_bq,
+            notes=self.notes,
+            warnings=warnings,
+            identity={
+                "study_uid": self.study_uid,
+                "series_uids": list(self.series_uids),
+                "instance_uids_sha256": hashlib.sha256("\n".join(instances).encode()).hexdigest(),
+            },
+            scanner={field: value for field, keyword in _BIDS_FIELDS.items() if (value := text(header, keyword))},
+        )
 
     @property
     def study_uid(self) -> str:

@@ -2,13 +2,15 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Event
 from typing import Literal
+
+from numpy.typing import ArrayLike
 
 from pgssd.dicom.reading.scan import FolderScan
 from pgssd.errors import Refusal
@@ -32,19 +34,16 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """One study on its way through the stages. They write to `staging`, which becomes `output`.
+    """One study on its way through the stages. `samples` are the times and values of plasma that is given as arrays.
 
     `failures` say why the maps are not what was asked for, or not to be measured on. `warnings` ask for a look.
     """
 
-    input: Path
-    output: Path
-    staging: Path
     settings: Settings
     denoiser: Denoiser
     adapt: Adapt | None
     display: Display | None
-    scan: FolderScan | None = None
+    samples: tuple[ArrayLike, ArrayLike] | None = None
     failures: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)
@@ -53,6 +52,10 @@ class Job:
     @property
     def verdict(self) -> Literal["pass", "warn", "fail"]:
         return "fail" if self.failures else "warn" if self.warnings else "pass"
+
+    def note(self, warnings: Iterable[str], failures: Iterable[str]) -> None:
+        self.warnings.extend(warnings)
+        self.failures.extend(failures)
 
     @contextmanager
     def step(self, title: str) -> Iterator[Progress]:
@@ -71,6 +74,22 @@ class Job:
         self.seconds[title] = round(time.perf_counter() - start, 2)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FolderJob(Job):
+    """A job from files to files. The last stage writes to `staging`, which becomes `output`."""
+
+    input: Path
+    output: Path
+    staging: Path
+    scan: FolderScan | None
+
+
+def prepare_denoiser(settings: Settings, adapt: Adapt | None) -> Denoiser:
+    if settings.adapt and not adapt:
+        raise Refusal("The setting `adapt` needs the trainer. Pass `adapt=pgssd.training.adapt.adapt` as well.")
+    return load_denoiser(settings.denoiser, weights=settings.weights, device=settings.device)
+
+
 @contextmanager
 def open_job(
     input: Path,
@@ -80,15 +99,13 @@ def open_job(
     adapt: Adapt | None = None,
     display: Display | None = None,
     scan: FolderScan | None = None,
-) -> Iterator[Job]:
+) -> Iterator[FolderJob]:
     """Claim the output folder and load the denoiser, so that either stops the job before the study is read.
 
     `scan` is a scan of `input` that the caller has begun.
     """
-    if settings.adapt and not adapt:
-        raise Refusal("The setting `adapt` needs the trainer. Pass `adapt=pgssd.training.adapt.adapt` as well.")
     with staged(output) as staging:
-        denoiser = load_denoiser(settings.denoiser, weights=settings.weights, device=settings.device)
-        yield Job(input, output, staging, settings, denoiser, adapt, display, scan)
+        denoiser = prepare_denoiser(settings, adapt)
+        yield FolderJob(settings, denoiser, adapt, display, input=input, output=output, staging=staging, scan=scan)
         if not (staging / RECORD_NAME).exists():
             raise RuntimeError("The job was closed before its last stage had ended, so it leaves no results.")

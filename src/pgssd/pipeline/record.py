@@ -1,6 +1,5 @@
 """What `result.json` says of a job: its verdict, its numbers, and all that is needed to get them again."""
 
-import hashlib
 import platform
 from datetime import UTC, datetime
 from importlib.metadata import version
@@ -15,7 +14,7 @@ from pgssd.pipeline.stages import Results
 from pgssd.regions.tables import summary
 
 RECORD_VERSION = 1
-_LIBRARIES = ("torch", "monai", "numpy", "scipy", "pydicom", "highdicom", "SimpleITK")
+_LIBRARIES = ("torch", "monai", "numpy", "scipy", "pydicom", "highdicom", "SimpleITK", "nibabel")
 
 
 def describe(job: Job, results: Results) -> dict[str, Any]:
@@ -23,8 +22,6 @@ def describe(job: Job, results: Results) -> dict[str, Any]:
     denoised, settings = results.fit.denoised, job.settings
     kinetics, passes = denoised.kinetics, denoised.kinetics.passes
     study, masks = passes.study, {"aorta": settings.aorta, "voi": settings.voi}
-    assert study.source, "A study that was read has a source."
-    instances = sorted({one.image.tags["SOPInstanceUID"] for row in study.source.slices.values() for one in row})
     return {
         "format_version": RECORD_VERSION,
         "intended_use": RESEARCH_USE,
@@ -34,20 +31,23 @@ def describe(job: Job, results: Results) -> dict[str, Any]:
         "warnings": job.warnings,
         "settings": settings.model_dump(mode="json"),
         "input": {
-            "study_uid": study.source.study_uid,
-            "series_uids": list(study.source.series_uids),
-            "instance_uids_sha256": hashlib.sha256("\n".join(instances).encode()).hexdigest(),
+            "format": study.origin.format,
+            **study.origin.identity,
+            "tracer": study.tracer,
+            "half_life_min": study.half_life_min,
             "masks_sha256": {name: file_sha256(path) for name, path in masks.items() if path},
+            "weights_sha256": job.denoiser.record.get("weights", {}).get("sha256"),
             "passes": len(study.pass_numbers),
             "shape": list(study.grid.shape),
             "spacing_mm": list(study.grid.spacing_mm),
-            "notes": list(study.source.notes),
+            "notes": list(study.origin.notes),
         },
         "fit": {
             "passes": list(passes.fitted.pass_numbers),
             "start_min": passes.window_min[0],
             "end_min": passes.window_min[1],
         },
+        "passes": passes.check.record,
         "motion": passes.motion.record,
         "input_function": {"description": kinetics.input.description, **kinetics.input.record},
         "denoised": denoised.changed,

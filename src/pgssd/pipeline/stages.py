@@ -2,21 +2,24 @@
 
 from dataclasses import dataclass
 
-from pgssd.dicom.reader import read_study
 from pgssd.errors import Refusal
 from pgssd.kinetics.patlak import Patlak, PatlakMaps, fit_both
 from pgssd.kinetics.resolve import ResolvedInput, resolve_input
 from pgssd.masks import Region, read_regions
 from pgssd.models.denoisers import Denoiser, FilterDenoiser
 from pgssd.models.self_check import SelfCheck, self_check, withheld_slices
-from pgssd.motion import Motion, correct_motion, measure_motion
-from pgssd.pipeline.job import Job
+from pgssd.motion import Motion
+from pgssd.passes import PassCheck, screen
+from pgssd.pipeline.job import FolderJob, Job
+from pgssd.pipeline.reading import read_input
 from pgssd.regions.measurement import MAX_CHANGE, Measured, hot_spots, locate, measure_values
 from pgssd.study import Study
 from pgssd.study.body_map import Map
+from pgssd.study.dose import dose_conflict, without_dose
 from pgssd.study.frames import Array
+from pgssd.study.tracers import is_reversible
 from pgssd.uncertainty import Uncertainty, ki_uncertainty
-from pgssd.uncertainty.window import window_warnings
+from pgssd.uncertainty.window import judge_window
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,9 +37,10 @@ class Passes:
 
 @dataclass(frozen=True, eq=False)
 class Aligned(Passes):
-    """The same, after any passes that moved have been moved back."""
+    """The same, without a faulty pass, and after any passes that moved have been moved back."""
 
     motion: Motion
+    check: PassCheck
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,17 +82,33 @@ class Results:
     spots: list[Measured]
 
 
-def read(job: Job) -> Passes:
-    settings = job.settings
+def read(job: FolderJob) -> Passes:
     with job.step("Reading the study") as progress:
-        study = read_study(job.scan or job.input, settings, passes=settings.passes, progress=progress)
+        study = read_input(job.input, job.settings, scan=job.scan, progress=progress)
+    if job.settings.parametric_map and not study.source:
+        raise Refusal("--parametric-map writes DICOM, and the input is PET-BIDS. Leave it out.")
+    return select(job, study)
+
+
+def select(job: Job, study: Study) -> Passes:
+    """Choose the passes to fit, and check what the study says of itself."""
+    settings = job.settings
+    if settings.glucose and not study.is_fdg:
+        raise Refusal("--glucose gives the metabolic rate of glucose, and the tracer is not FDG. Leave it out.")
     fitted = study.to_fit(settings.passes, settings.t_star)
+    if not fitted.survey.body.any():
+        raise Refusal("The fitted passes hold no activity. Check that they are the reconstructed images.")
+    if conflict := dose_conflict(fitted):
+        study = without_dose(study, conflict)
+        fitted = study.to_fit(settings.passes, settings.t_star)
+    job.warnings.extend(study.origin.warnings)
+    if is_reversible(study.tracer):
+        job.warnings.append("Tissue does not trap this tracer, so the Patlak model does not hold and Ki is no rate.")
     if early := sorted(set(settings.passes or ()) - set(fitted.pass_numbers)):
         job.warnings.append(
             f"Of the passes asked for, these lie before t* = {settings.t_star:g} min and are not fitted: "
             f"{', '.join(map(str, early))}. Lower --t-star to fit them."
         )
-    job.failures.extend(window_warnings(fitted))
     return Passes(study, fitted, _read_regions(job, study))
 
 
@@ -106,21 +126,25 @@ def _read_regions(job: Job, study: Study) -> list[Region]:
 
 
 def align(job: Job, passes: Passes) -> Aligned:
-    study, fitted = passes.study, passes.fitted
-    with job.step("Checking for motion") as progress:
-        if job.settings.motion_correction:
-            motion = correct_motion(study, fitted, progress)
-            study, fitted = motion.study, motion.fitted
-        else:
-            motion = measure_motion(fitted)
-    (job.failures if motion.moved and not motion.corrected else job.warnings).extend(motion.warnings)
-    return Aligned(study, fitted, passes.regions, motion)
+    with job.step("Checking the passes") as progress:
+        motion, check = screen(passes.study, passes.fitted, progress, correct=job.settings.motion_correction)
+    job.warnings.extend(check.warnings)
+    (job.failures if motion.uncorrected else job.warnings).extend(motion.warnings)
+    return Aligned(motion.study, motion.fitted, passes.regions, motion, check)
 
 
 def find_input(job: Job, passes: Aligned) -> Kinetics:
     with job.step("Finding the input function"):
-        resolved = resolve_input(passes.study, passes.fitted, job.input, job.settings)
-        job.warnings.extend(resolved.warnings)
+        resolved = resolve_input(
+            passes.study, passes.fitted, passes.study.origin.path, job.settings, samples=job.samples
+        )
+        if passes.study.origin.infused and not (resolved.samples or job.settings.pbif):
+            raise Refusal(
+                "The tracer was infused, and the Feng curve is that of a bolus. Give blood samples with --aif, or a "
+                "curve for this protocol with --pbif."
+            )
+        job.note(resolved.warnings, resolved.failures)
+        job.note(*passes.check.against_model(resolved.function))
         return Kinetics(passes, resolved, Patlak.for_study(passes.fitted, resolved.function))
 
 
@@ -150,7 +174,7 @@ def fit(job: Job, denoised: Denoised) -> Fit:
         conventional, maps = fit_both(fitted.frames, denoised.study.frames, patlak)
     with job.step("Estimating the uncertainty"):
         uncertainty = ki_uncertainty(fitted, denoised.study, patlak, conventional.ki_per_min, maps.ki_per_min)
-    job.warnings.extend(warning for warning in uncertainty.warnings if warning not in job.failures)
+    job.note(*judge_window(fitted, uncertainty.region_error))
     return Fit(denoised, maps, conventional, uncertainty)
 
 

@@ -21,6 +21,9 @@ PEAK_RADIUS_MM = (3000 / (4 * np.pi)) ** (1 / 3)
 """That of a sphere of 1 ml."""
 
 MAX_CHANGE = 0.15
+LEAST_CHANGE_PER_MIN = 0.0005
+"""A quarter of resting muscle's Ki. In the blood pool, whose Ki is 0, any change is a large share."""
+
 _SUBDIVISIONS = 7
 _SPOT_REACH_MM = 5.0
 
@@ -60,7 +63,8 @@ class Measured:
     def disagrees(self) -> bool:
         """Whether denoising changed the mean Ki by much, and by more than noise explains."""
         before, after = self.conventional.ki_mean_per_min, self.denoised.ki_mean_per_min
-        return abs(after - before) > max(MAX_CHANGE * abs(before), 3 * (self.conventional.ki_se_per_min or np.inf))
+        noise = 3 * (self.conventional.ki_se_per_min or np.inf)
+        return abs(after - before) > max(MAX_CHANGE * abs(before), noise, LEAST_CHANGE_PER_MIN)
 
 
 def measure_values(

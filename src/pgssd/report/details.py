@@ -65,12 +65,16 @@ def _entries(record: dict[str, Any]) -> Iterator[tuple[str, str]]:
     source, blood, reasons = record["input"], record["input_function"], [*record["failures"], *record["warnings"]]
     if len(reason_lines(reasons)) > MAX_REASON_LINES:
         yield from (("Reason", reason) for reason in reasons)
-    yield "Study UID", source["study_uid"]
+    if "study_uid" in source:
+        yield "Study UID", source["study_uid"]
+    yield "Tracer", f"{source['tracer']}, half-life {source['half_life_min']:.4g} min"
+    stored = f"{len(source['series_uids'])} series" if "series_uids" in source else source["format"]
     shape, spacing = (" x ".join(f"{round(n, 2):g}" for n in source[key][::-1]) for key in ("shape", "spacing_mm"))
-    yield "Images", f"{source['passes']} passes in {len(source['series_uids'])} series; {shape} voxels of {spacing} mm"
+    yield "Images", f"{source['passes']} passes in {stored}; {shape} voxels of {spacing} mm"
     yield from (("Assumed in reading", note) for note in source["notes"])
     yield from (("Blood", conversion) for conversion in blood.get("conversions", ()))
     hashes = {
+        "Image": source.get("image_sha256"),
         "Weights": record["denoiser"].get("weights", {}).get("sha256"),
         "Blood file": blood.get("blood_sha256"),
         "Population curve": blood["population_sha256"],

@@ -16,28 +16,30 @@ from pgssd.report.page import GREY, HEIGHT, LEFT, RIGHT, STYLE, Page, shorten
 from pgssd.report.region_pages import plot_page, table_pages
 from pgssd.settings import Settings
 
-_TITLE = "Dynamic FDG PET: Patlak analysis"
+_TRACER_MM = 22.0
 
 
-def render(settings: Settings, results: Results, record: dict[str, Any], image: Dataset) -> bytes:
-    """The report as PDF. `image` is the header of any image of the results, which names the patient."""
+def render(settings: Settings, results: Results, record: dict[str, Any], image: Dataset | None) -> bytes:
+    """The report as PDF. `image` is the header of any DICOM image of the results, which names the patient."""
     denoised, pdf = results.fit.denoised, io.BytesIO()
     with matplotlib.rc_context():
         matplotlib.rcdefaults()  # A user's own style must not change the report.
         matplotlib.rcParams.update(STYLE)
+        title = f"Dynamic {shorten(denoised.study.tracer, _TRACER_MM)} PET: Patlak analysis"
+        subject = _patient(image) if image is not None else shorten(denoised.study.origin.name, RIGHT - LEFT)
         pages = [first_page(results.fit, record)]
         if results.regions:
             pages.append(plot_page(results.regions, denoised=denoised.changed))
             pages += table_pages(results.regions, settings, denoised.study.pass_numbers[-1], denoised=denoised.changed)
         pages += detail_pages(results, record)
-        with PdfPages(pdf, metadata={"Title": _TITLE, "Subject": RESEARCH_USE, "Creator": "pgssd"}) as file:
+        with PdfPages(pdf, metadata={"Title": title, "Subject": RESEARCH_USE, "Creator": "pgssd"}) as file:
             for number, page in enumerate(pages, 1):
-                _frame(page, image, record["created"], f"Page {number} of {len(pages)}")
+                _frame(page, title, subject, record["created"], f"Page {number} of {len(pages)}")
                 file.savefig(page.figure)
     return pdf.getvalue()
 
 
-def _frame(page: Page, image: Dataset, created: str, place: str) -> None:
+def _patient(image: Dataset) -> str:
     name, date = " ".join(text(image, "PatientName").replace("^", " ").split()), text(image, "StudyDate")
     facts = (
         ("Patient", name, 58),
@@ -45,9 +47,13 @@ def _frame(page: Page, image: Dataset, created: str, place: str) -> None:
         ("Study", date and f"{date[:4]}-{date[4:6]}-{date[6:8]}", 24),
         ("Accession", text(image, "AccessionNumber"), 42),
     )
-    page.text(LEFT, 14, _TITLE, size=12, weight="bold")
+    return "    ".join(shorten(f"{label}: {value}", width) for label, value, width in facts if value)
+
+
+def _frame(page: Page, title: str, subject: str, created: str, place: str) -> None:
+    page.text(LEFT, 14, title, size=12, weight="bold")
     page.text(RIGHT, 14, RESEARCH_USE, ha="right", weight="bold")
-    page.text(LEFT, 19.5, "    ".join(shorten(f"{label}: {value}", width) for label, value, width in facts if value))
+    page.text(LEFT, 19.5, subject)
     page.fill(LEFT, 21.5, RIGHT - LEFT, 0.2, GREY)
     page.text(LEFT, HEIGHT - 7, f"pgssd {__version__}, {created[:16].replace('T', ' ')} UTC", color=GREY)
     page.text(RIGHT, HEIGHT - 7, place, ha="right", color=GREY)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,16 +15,24 @@ from pgssd.runtime.threads import in_threads
 from pgssd.study.body import find_body, sum_cells
 from pgssd.study.frames import Array, Frames, Mask, SelectedFrames
 from pgssd.study.grid import Grid
+from pgssd.study.origin import Origin
+from pgssd.study.tracers import F18_HALF_LIFE_MIN, FDG
 
 if TYPE_CHECKING:
     from pgssd.dicom.source import Source
 
-FDG = "FDG"
-F18_HALF_LIFE_MIN = 109.77
 MIN_PASSES = 4
 DEFAULT_T_STAR_MIN = 20.0
 TYPICAL_SUV_PER_BQ_ML = 75e3 / 330e6
 """For 75 kg and 330 MBq."""
+
+
+def decay_correction(
+    start_min: NDArray[np.float64], duration_min: NDArray[np.float64], half_life_min: float
+) -> NDArray[np.float64]:
+    """The factor that brings each image's mean activity back to the time of injection."""
+    rate = np.log(2) / half_life_min
+    return np.exp(rate * start_min) * rate * duration_min / -np.expm1(-rate * duration_min)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +49,7 @@ class Study:
 
     `start_min` and `duration_min` have axes (pass, slice), and time counts from injection. `pass_numbers` are the
     numbers that users see, which a selection keeps. `early_bed` is the single-bed scan of the bolus, if there is one.
-    `source` holds the headers needed to write results; a simulated study has none.
+    `source` holds the headers needed to write results as DICOM; only a study that was read from DICOM has them.
     """
 
     frames: Frames
@@ -54,6 +62,7 @@ class Study:
     early_bed: Study | None = None
     source: Source | None = None
     tracer: str = FDG
+    origin: Origin = field(default_factory=Origin)
 
     @property
     def is_fdg(self) -> bool:
@@ -65,9 +74,7 @@ class Study:
 
     @property
     def decay_correction(self) -> NDArray[np.float64]:
-        """The factor that brought each image's mean activity back to the time of injection."""
-        rate = np.log(2) / self.half_life_min
-        return np.exp(rate * self.start_min) * rate * self.duration_min / -np.expm1(-rate * self.duration_min)
+        return decay_correction(self.start_min, self.duration_min, self.half_life_min)
 
     @property
     def nominal_suv_per_bq_ml(self) -> float:

@@ -58,7 +58,7 @@ def stated_times(images: Sequence[Image], prefix: str) -> Seconds:
 
 def read_clock(name: str, images: Sequence[Image], tracer: Tracer, scan_s: float, options: ReadOptions) -> Clock:
     """The clock of the series called `name`. `scan_s` is any time during the scan."""
-    tags = _TimeTags(name, images, tracer, scan_s)
+    tags = _TimeTags(name, images, tracer.named(options.given_tracer), scan_s)
     start_s, zeros, start_evidence = tags.find_start(options)
     decay, reference_s, decay_evidence = tags.find_reference(start_s, zeros, options)
     reference_s = np.broadcast_to(reference_s, start_s.shape)
@@ -95,7 +95,10 @@ class _TimeTags:
         if not (self.duration_s > 0).all():
             raise Refusal(f"{name} has images without an ActualFrameDuration. Export it again from the scanner.")
         if not _known(tracer.half_life_s):
-            raise Refusal(f"{name} has no RadionuclideHalfLife, and is not FDG. Send an FDG study.")
+            raise Refusal(
+                f"{name} has no RadionuclideHalfLife and names no nuclide. Name it with the tracer, as in "
+                '--tracer "Ga-68 PSMA-11".'
+            )
         self.mean_offset_s = mean_activity_offset(self.duration_s, tracer.half_life_s)
         series_s, acquisition_s = stated_times(images, "Series"), stated_times(images, "Acquisition")
         self.series_on_later_day = bool(series_s.min() > acquisition_s.max() + TOLERANCE_S)

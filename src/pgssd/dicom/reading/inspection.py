@@ -17,6 +17,9 @@ from pgssd.dicom.reading.units import weight_kg
 from pgssd.dicom.times import clock_text
 from pgssd.errors import Refusal
 from pgssd.runtime.threads import in_threads
+from pgssd.study import Study
+from pgssd.study.dose import dose_conflict
+from pgssd.study.grid import Grid
 
 
 def inspect_folder(folder: Path, options: ReadOptions = NO_OPTIONS) -> dict[str, Any]:
@@ -34,7 +37,7 @@ def inspect_folder(folder: Path, options: ReadOptions = NO_OPTIONS) -> dict[str,
             if not reading.scan.images:
                 raise
             found["refusal"] = str(refusal)
-        found |= _series(reading)
+        found |= {"format": "DICOM", **_series(reading)}
         for part in (_geometry, _tracer, _times, _activity):
             with suppress(Refusal):
                 found |= part(reading)
@@ -59,13 +62,13 @@ def _series(reading: Reading) -> dict[str, Any]:
     }
 
 
+def geometry(passes: int, grid: Grid) -> dict[str, Any]:
+    sizes = dict(zip(("slices", "rows", "columns"), grid.shape, strict=True))
+    return {"passes": passes, **sizes, "spacing_mm": list(grid.spacing_mm)}
+
+
 def _geometry(reading: Reading) -> dict[str, Any]:
-    grid = reading.passes.grid
-    return {
-        "passes": len(reading.passes.slices),
-        **dict(zip(("slices", "rows", "columns"), grid.shape, strict=True)),
-        "spacing_mm": list(grid.spacing_mm),
-    }
+    return geometry(len(reading.passes.slices), reading.passes.grid)
 
 
 def _tracer(reading: Reading) -> dict[str, Any]:
@@ -117,12 +120,16 @@ def _times(reading: Reading) -> dict[str, Any]:
 
 
 def _activity(reading: Reading) -> dict[str, Any]:
-    study = reading.study
+    return activity(reading.study)
+
+
+def activity(study: Study) -> dict[str, Any]:
+    """The highest values by the dose as it is stated, and what a job would note or warn of."""
     peak = max(in_threads(lambda at: float(study.frames.block(slice(at, at + 1)).max()), range(study.grid.shape[0])))
     return {
         "activity_max_bq_ml": peak,
         "suv_bw_max": peak * study.suv_per_bq_ml if study.suv_per_bq_ml else None,
-        "notes": list(reading.notes()),
+        "notes": [*study.origin.notes, *study.origin.warnings, *filter(None, [dose_conflict(study)])],
     }
 
 

@@ -1,9 +1,8 @@
 """What was injected, and when."""
 
 import math
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, time
 
 from pydicom import Dataset
@@ -19,13 +18,9 @@ from pgssd.dicom.times import (
     parse_time,
 )
 from pgssd.errors import Refusal
+from pgssd.study.tracers import FDG, names_another, names_fdg, nuclide_in, require_own_nuclide
 
-_FDG = re.compile(r"fdg|d[eé][sz]?o(x|ss)[yi].*glu[ck]", re.IGNORECASE)
 _FDG_CODES = ("C-B1031", "35321007")
-_OTHER_TRACERS = re.compile(
-    r"psma|dcfpyl|dota|dopa|fapi|miso|cholin|fluoride|fluciclov|florbeta|flutemet|flortauc|\b(f?et|flt|fes|naf)\b",
-    re.IGNORECASE,
-)
 _EARLIEST_START_S = -300.0
 _LATEST_START_HALF_LIVES = 4.0
 _ASK_FOR_TIME = "Give the time of injection with --injection-time HH:MM:SS."
@@ -36,8 +31,7 @@ class Tracer:
     """One header's account of the injection. What it does not state is NaN."""
 
     name: str
-    is_fdg: bool
-    half_life_s: float
+    stated_half_life_s: float
     dose_bq: float
     date_time_s: float
     time_s: float
@@ -45,29 +39,48 @@ class Tracer:
     @classmethod
     def from_header(cls, header: Dataset, scan_s: float) -> "Tracer":
         item = first_item(header, "RadiopharmaceuticalInformationSequence")
-        coded = first_item(item, "RadiopharmaceuticalCodeSequence")
-        names = dict.fromkeys(filter(None, (text(item, "Radiopharmaceutical"), text(coded, "CodeMeaning"))))
-        name = " / ".join(names)
-        is_fdg = (_FDG.search(name) or text(coded, "CodeValue") in _FDG_CODES) and not _OTHER_TRACERS.search(name)
         half_life_s = number(text(item, "RadionuclideHalfLife"), 0)
         if half_life_s <= 0:
-            nuclide = text(first_item(item, "RadionuclideCodeSequence"), "CodeMeaning")
-            half_life_s = F18_HALF_LIFE_S if is_fdg or "18" in nuclide or not nuclide else math.nan
+            half_life_s = _half_life_s(text(first_item(item, "RadionuclideCodeSequence"), "CodeMeaning"))
         date_time_s = parse_date_time(
             text(item, "RadiopharmaceuticalStartDateTime"), text(header, "TimezoneOffsetFromUTC")
         )
         return cls(
-            name,
-            bool(is_fdg),
+            _name(item),
             half_life_s,
             _dose_bq(number(text(item, "RadionuclideTotalDose"))),
             date_time_s if half_life_s > DAY_S / 8 else float(nearest_day(date_time_s, scan_s)),
             float(nearest_day(parse_time("", text(item, "RadiopharmaceuticalStartTime")), scan_s)),
         )
 
+    def named(self, name: str | None) -> "Tracer":
+        return replace(self, name=name or self.name)
+
+    @property
+    def half_life_s(self) -> float:
+        """Without a nuclide, the name tells it. A header with neither is read as fluorine-18 until it is named."""
+        if self.stated_half_life_s > 0:
+            return self.stated_half_life_s
+        return _half_life_s(self.name) if self.name else F18_HALF_LIFE_S
+
     @property
     def injection_s(self) -> float:
         return self.time_s if math.isnan(self.date_time_s) else self.date_time_s
+
+
+def _name(item: Dataset) -> str:
+    """The text and the code together. A scanner's default of FDG, left in one of them, yields to another tracer."""
+    coded = first_item(item, "RadiopharmaceuticalCodeSequence")
+    meaning = FDG if text(coded, "CodeValue") in _FDG_CODES else text(coded, "CodeMeaning")
+    names = list(dict.fromkeys(filter(None, (text(item, "Radiopharmaceutical"), meaning))))
+    if any(map(names_another, names)):
+        names = [name for name in names if not names_fdg(name)]
+    return " / ".join(names)
+
+
+def _half_life_s(name: str) -> float:
+    nuclide = nuclide_in(name)
+    return nuclide.half_life_min * 60 if nuclide else math.nan
 
 
 def _dose_bq(stated: float) -> float:
@@ -77,18 +90,17 @@ def _dose_bq(stated: float) -> float:
     return stated if 1e6 <= stated < 1e10 else math.nan
 
 
-def require_fdg(tracer: Tracer, *, assume_fdg: bool) -> None:
-    name = f'"{tracer.name}"' if tracer.name else "not named"
-    if not math.isclose(tracer.half_life_s, F18_HALF_LIFE_S, rel_tol=0.01):
-        half_life = f"a half-life of {tracer.half_life_s / 60:.1f} min" if tracer.half_life_s > 0 else "another nuclide"
+def require_named(tracers: Sequence[Tracer]) -> None:
+    """Every header that names the tracer must mean the same one, and its nuclide."""
+    named = [one for one in tracers if one.name]
+    if not named:
         raise Refusal(
-            f"The tracer is {name}, with {half_life}, so it is not fluorine-18 FDG. "
-            "The network and the population curve hold for FDG alone: send an FDG study."
+            "The tracer is not named in the headers. Name it with --tracer, as in --tracer NaF, or add --assume-fdg."
         )
-    if not (tracer.is_fdg or assume_fdg):
-        raise Refusal(
-            f"The tracer is {name} in the headers, and only FDG can be processed. If it was FDG, add --assume-fdg."
-        )
+    if len({names_fdg(one.name) for one in named}) > 1:
+        raise Refusal("Some series name FDG as the tracer, and some another. Say which it was with --tracer.")
+    for one in named:
+        require_own_nuclide(one.name, one.half_life_s / 60)
 
 
 def find_injection(tracers: Sequence[Tracer], start_s: float, given: time | datetime | None) -> tuple[float, str]:

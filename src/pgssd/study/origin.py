@@ -1,0 +1,35 @@
+"""What is known of where a study came from, whatever its format."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from pgssd.bids.layout import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """`path` is the folder or image beside which the study's blood lies. `injection` may have a made-up date.
+
+    `notes` are the assumptions made in reading, and `warnings` those that deserve a look. `identity` tells the record
+    which images these were, and `scanner` holds PET-BIDS fields that describe how they were made. `layout` is that of a
+    NIfTI input, which its results keep. Only `path`, its file's `name` and `patient` can name anybody.
+    """
+
+    format: Literal["DICOM", "PET-BIDS", "arrays"] = "arrays"
+    path: Path | None = None
+    name: str = ""
+    patient: str = ""
+    injection: datetime | None = None
+    dose_bq: float | None = None
+    infused: bool = False
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    identity: Mapping[str, Any] = field(default_factory=dict)
+    scanner: Mapping[str, Any] = field(default_factory=dict)
+    layout: Layout | None = None
