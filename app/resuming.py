@@ -14,7 +14,7 @@ from pgssd.errors import Refusal
 from pgssd.kinetics.blood.files import blood_sha256, file_sha256, find_blood_files
 from pgssd.models.weights_file import SHIPPED, Weights
 from pgssd.pipeline.job import RECORD_NAME
-from pgssd.pipeline.reading import blood_place, read_input
+from pgssd.pipeline.reading import read_input
 from pgssd.runtime.threads import in_threads
 from pgssd.settings import NETWORKS, Settings
 
@@ -42,11 +42,13 @@ def earlier_record(study: Path, output: Path, settings: Settings) -> dict[str, A
 
 def _changes(study: Path, output: Path, settings: Settings, record: dict[str, Any]) -> Iterator[str]:
     earlier = Settings().model_dump(mode="json") | record["settings"]
+    if settings.plasma_to_blood is None and "tracer" not in record["settings"] and earlier["plasma_to_blood"] == 1.1:
+        earlier["plasma_to_blood"] = None  # release 0.1.0 spelt out this default
     changed = [name for name, value in settings.model_dump(mode="json").items() if earlier[name] != value]
     yield from (name for name in changed if name != "device")
     if not _same_images(study, output, settings, record["input"]):
         yield "the images"
-    blood = [settings.aif] if settings.aif else find_blood_files(blood_place(study), but=[settings.pbif])
+    blood = [settings.aif] if settings.aif else find_blood_files(study, image=find_image(study), but=[settings.pbif])
     if record["input_function"].get("blood_sha256") != blood_sha256(blood):
         yield "the blood file"
     digests = record["input"]["masks_sha256"] | {"pbif": record["input_function"]["population_sha256"]}

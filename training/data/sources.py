@@ -55,7 +55,7 @@ def dicom_studies(root: Path, settings: Settings) -> Sources:
         try:
             job = Job(settings, Denoiser(), None, None)
             passes = stages.select(job, read_input(path, settings))
-            function = resolve_input(passes.study, passes.fitted, passes.study.origin.path, settings).function
+            function = resolve_input(passes.study, passes.fitted, path, settings).function
             return passes.fitted, Patlak.for_study(passes.fitted, function)
         except Refusal as refusal:
             raise Refusal(f"The study in {path} cannot be trained on. {refusal}") from None

@@ -81,7 +81,7 @@ class NiftiFile:
     def slabs(self, layout: Layout) -> Iterator[tuple[int, range, Array]]:
         """Each frame's index, some of its slices and their values, in one pass through the file."""
         stored, parts = self.voxels, layout.slabs()
-        with _reading(self.path), ImageOpener(self.path) as file:
+        with _reading(self.path), ImageOpener(str(self.path)) as file:
             voxels = ArrayProxy(file, (self.shape, stored.dtype, stored.offset, stored.slope, stored.inter), mmap=False)
             for frame in range(self.shape[3]):
                 for part, slices in parts:

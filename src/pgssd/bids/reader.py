@@ -98,7 +98,7 @@ class Reading:
         frames = UnpackedFrames(self.file, self.layout, self.timing.factors * self.bq_ml_per_unit, progress)
         origin = Origin(
             "PET-BIDS",
-            name=self.file.path.name,
+            path=self.file.path,
             patient=entities(self.file.path).get("sub", ""),
             injection=self.injection,
             dose_bq=dose_bq,

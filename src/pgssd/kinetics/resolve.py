@@ -95,14 +95,14 @@ def _given_samples(samples: tuple[ArrayLike, ArrayLike], options: InputOptions) 
 
 
 def _read_samples(study: Study, path: Path | None, options: InputOptions) -> BloodSamples | None:
-    image = path if path and path.is_file() else None
+    image = next((file for file in (study.origin.path, path) if file and file.is_file()), None)
     files = [options.aif] if options.aif else find_blood_files(path, image=image, but=[options.pbif]) if path else []
     if not files:
         return None
     return read_blood(
         files,
         options,
-        injection=study.source.injection if study.source else None,
+        injection=study.origin.injection,
         image=image,
         half_life_min=study.half_life_min,
         is_fdg=study.is_fdg,

@@ -17,7 +17,7 @@ from pgssd.kinetics.blood.table import MAX_BYTES
 from pgssd.kinetics.input_function import InputFunction, Times, feng
 from pgssd.kinetics.options import InputOptions
 from pgssd.study import DEFAULT_T_STAR_MIN, F18_HALF_LIFE_MIN
-from pgssd.study.study import FDG
+from pgssd.study.tracers import FDG
 
 SCALE_WINDOW_MIN = (30.0, 60.0)
 MIN_SUBJECTS = 3

@@ -66,7 +66,7 @@ def analyse(
         raise Refusal("plasma_min and plasma_bq_ml go together. Give both, or neither.")
     samples = None if plasma_min is None or plasma_bq_ml is None else (plasma_min, plasma_bq_ml)
     study = _study(frames, start_min, duration_min, spacing_mm, settings.given_tracer or FDG, half_life_min)
-    job = Job(settings, prepare_denoiser(settings, adapt), adapt, display, samples)
+    job = Job(settings, prepare_denoiser(settings, adapt), adapt, display, samples=samples)
     results = compute(job, stages.select(job, _with_dose(study, dose_mbq, weight_kg)))
     fit = results.fit
     maps = (fit.maps.ki_per_min, fit.uncertainty.ki_sd_per_min, fit.conventional.ki_per_min, fit.maps.intercept)

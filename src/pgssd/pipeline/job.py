@@ -43,6 +43,7 @@ class Job:
     denoiser: Denoiser
     adapt: Adapt | None
     display: Display | None
+    input: Path | None = None
     samples: tuple[ArrayLike, ArrayLike] | None = None
     failures: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -78,7 +79,7 @@ class Job:
 class FolderJob(Job):
     """A job from files to files. The last stage writes to `staging`, which becomes `output`."""
 
-    input: Path
+    input: Path = field()
     output: Path
     staging: Path
     scan: FolderScan | None

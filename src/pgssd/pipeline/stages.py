@@ -135,9 +135,7 @@ def align(job: Job, passes: Passes) -> Aligned:
 
 def find_input(job: Job, passes: Aligned) -> Kinetics:
     with job.step("Finding the input function"):
-        resolved = resolve_input(
-            passes.study, passes.fitted, passes.study.origin.path, job.settings, samples=job.samples
-        )
+        resolved = resolve_input(passes.study, passes.fitted, job.input, job.settings, samples=job.samples)
         if passes.study.origin.infused and not (resolved.samples or job.settings.pbif):
             raise Refusal(
                 "The tracer was infused, and the Feng curve is that of a bolus. Give blood samples with --aif, or a "

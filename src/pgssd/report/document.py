@@ -26,7 +26,8 @@ def render(settings: Settings, results: Results, record: dict[str, Any], image: 
         matplotlib.rcdefaults()  # A user's own style must not change the report.
         matplotlib.rcParams.update(STYLE)
         title = f"Dynamic {shorten(denoised.study.tracer, _TRACER_MM)} PET: Patlak analysis"
-        subject = _patient(image) if image is not None else shorten(denoised.study.origin.name, RIGHT - LEFT)
+        path = denoised.study.origin.path
+        subject = _patient(image) if image is not None else shorten(path.name if path else "", RIGHT - LEFT)
         pages = [first_page(results.fit, record)]
         if results.regions:
             pages.append(plot_page(results.regions, denoised=denoised.changed))

@@ -14,16 +14,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """`path` is the folder or image beside which the study's blood lies. `injection` may have a made-up date.
+    """`path` and `layout` belong to a NIfTI input, whose results keep its layout. `injection` may have a made-up date.
 
     `notes` are the assumptions made in reading, and `warnings` those that deserve a look. `identity` tells the record
-    which images these were, and `scanner` holds PET-BIDS fields that describe how they were made. `layout` is that of a
-    NIfTI input, which its results keep. Only `path`, its file's `name` and `patient` can name anybody.
+    which images these were, and `scanner` holds PET-BIDS fields that describe how they were made. Only `path` and
+    `patient` can name anybody.
     """
 
     format: Literal["DICOM", "PET-BIDS", "arrays"] = "arrays"
     path: Path | None = None
-    name: str = ""
     patient: str = ""
     injection: datetime | None = None
     dose_bq: float | None = None
