@@ -15,7 +15,7 @@ from pgssd.dicom.options import ReadOptions
 from pgssd.dicom.reader import Reading
 from pgssd.errors import Refusal
 from pgssd.masks import read_mask
-from pgssd.masks import reader as masks
+from pgssd.masks import region as masks
 from pgssd.study import Study
 from pgssd.study.frames import ArrayFrames
 from pgssd.study.grid import Grid

@@ -2,16 +2,23 @@
 
 import logging
 import math
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 
 from pydicom import DataElement, Dataset
+from pydicom.charset import python_encoding
 from pydicom.dataelem import RawDataElement
 from pydicom.multival import MultiValue
 
 Element = DataElement | RawDataElement
+
+
+def looks_like_dicom(start: bytes) -> bool:
+    """From a file's first 132 bytes. Without a preamble, it begins with an element of group 2 or 8."""
+    return start[128:132] == b"DICM" or start[:2] in (b"\2\0", b"\x08\0")
 
 
 def element_text(element: Element) -> str:
@@ -58,6 +65,19 @@ def numbers(value: str, count: int) -> tuple[float, ...]:
     """That many numbers, or as many NaN."""
     parts = value.split("\\")
     return tuple(map(number, parts)) if len(parts) == count else (math.nan,) * count
+
+
+def repair_character_set(dataset: Dataset) -> None:
+    """Spell SpecificCharacterSet as the standard does. An unknown one becomes Latin-1, in which any bytes are text."""
+
+    def letters(term: str) -> str:
+        return re.sub("[^A-Z0-9]", "", term.upper())
+
+    stated = text(dataset, "SpecificCharacterSet").split("\\")
+    if not all(term in python_encoding for term in stated):
+        known = {letters(term): term for term in python_encoding} | {"UTF8": "ISO_IR 192"}
+        repaired = [known.get(letters(term)) for term in stated]
+        dataset.add_new("SpecificCharacterSet", "CS", "ISO_IR 100" if None in repaired else repaired)
 
 
 @contextmanager
