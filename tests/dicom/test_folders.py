@@ -54,7 +54,14 @@ def test_everything_else_in_the_folder_is_left_out_with_a_reason(per_pass, tmp_p
     study, found = read_study(tmp_path), inspect_folder(tmp_path)
     assert_right_ki(study)
     assert (found["passes"], found["slices"], found["refusal"]) == (5, 8, None)
-    for reason in (*extras, "earlier result of pgssd", "1 duplicate", "CT Image Storage", "2 file(s): not DICOM"):
+    for reason in (
+        *extras,
+        "earlier result of pgssd",
+        "1 duplicate",
+        "CT Image Storage",
+        "1 file(s): not DICOM",
+        "1 file(s): empty",
+    ):
         assert reason in describe(found)
     assert found["other_files"]["not PET: Media Storage Directory Storage"] == 1
 

@@ -8,8 +8,9 @@ import pytest
 from pydicom import uid
 
 from pgssd.dicom.reader import read_study
-from pgssd.dicom.reading import passes, selection
+from pgssd.dicom.reading import selection
 from pgssd.errors import Refusal
+from pgssd.study import limits
 from support.scanner import (
     assert_refused,
     assert_right_ki,
@@ -72,9 +73,9 @@ def test_headers_that_rule_out_a_result(changes, message, tmp_path):
 @pytest.mark.parametrize(
     ("module", "limit", "message"),
     [
-        (passes, "MAX_PASSES", "5 passes, and the limit is 4"),
-        (passes, "MAX_SLICES", "8 slices, and the limit is 4"),
-        (passes, "MAX_VOXELS_PER_PASS", "240 voxels in a pass, and the limit is 4"),
+        (limits, "MAX_PASSES", "5 passes, and the limit is 4"),
+        (limits, "MAX_SLICES", "8 slices, and the limit is 4"),
+        (limits, "MAX_VOXELS_PER_PASS", "240 voxels in a pass, and the limit is 4"),
         (selection, "MAX_SERIES", "5 PET series, and the limit is 4"),
     ],
 )

@@ -11,6 +11,8 @@ import numpy as np
 
 from pgssd.dicom.elements import number, quiet_pydicom, terms, text
 from pgssd.dicom.options import ReadOptions
+from pgssd.dicom.reading.changes import Snapshot
+from pgssd.dicom.reading.omissions import omissions
 from pgssd.dicom.reading.passes import Columns, Passes, arrange, common_columns, split_early_bed
 from pgssd.dicom.reading.pixels import FileFrames, Undecodable
 from pgssd.dicom.reading.scan import FolderScan, scan_folder
@@ -70,7 +72,9 @@ class Reading:
         reasons = Counter(one.reason for one in self.unfit)
         found = [f"{count} PET series left out as {reason}" for reason, count in reasons.items()]
         found += [f"{count} file(s) {kind}" for kind, count in self.scan.other_files.items()]
-        found += [f"{len(self.scan.damaged)} PET file(s) truncated"] * bool(self.scan.damaged)
+        found += [f"{len(self.scan.damaged)} PET file(s) truncated, damaged or without pixels"] * bool(
+            self.scan.damaged
+        )
         raise Refusal(
             f"The folder holds no usable PET images ({'; '.join(found) or 'it is empty'}). "
             "Export the attenuation-corrected dynamic PET series, in Bq/ml, as DICOM."
@@ -138,10 +142,11 @@ class Reading:
         flaws = self.passes.flaws
         for pass_number, flaw in flaws.items():
             if self.wanted is None or pass_number in self.wanted or len(flaws) == len(self.passes.slices):
-                lost = len(self.scan.lost) + self.scan.other_files["cannot be opened"]
+                lost = len(self.scan.lost) + sum(self.scan.other_files[kind] for kind in ("cannot be opened", "empty"))
                 raise Refusal(
                     f"Pass {pass_number} {flaw}{f', and {lost} file(s) are truncated or unreadable' * bool(lost)}. "
-                    "Export the study again, or leave that pass out with --passes."
+                    f"Export the study again{', uncompressed' * ('compressed' in flaw)}"
+                    f"{', or leave that pass out with --passes' * (len(flaws) < len(self.passes.slices))}."
                 )
         early_bed = None
         if self.early_bed:
@@ -159,8 +164,8 @@ class Reading:
             frames = FileFrames(images, slopes.astype(np.float32), intercepts.astype(np.float32), self.progress)
         except Undecodable as error:
             raise Refusal(
-                f"An image at z = {corner_mm(error.image)[2]:.1f} mm cannot be decoded: it is truncated or damaged, or "
-                "its compression is unknown. Export the study again, uncompressed."
+                f"An image at z = {corner_mm(error.image)[2]:.1f} mm cannot be decoded: its pixel data are "
+                "damaged, or do not match its header. Export the study again, uncompressed."
             ) from None
         weights_kg = (weight_kg(stack.header) for stack in self.selection.passes)
         suv_per_bq_ml = next((weight for weight in weights_kg if weight > 0), math.nan) * 1000 / self.tracer.dose_bq
@@ -179,7 +184,7 @@ class Reading:
             suv_per_bq_ml=suv_per_bq_ml if suv_per_bq_ml > 0 else None,
             source=source,
             tracer=tracer,
-            origin=source.origin(renaming_warnings(stated, tracer)),
+            origin=source.origin((*renaming_warnings(stated, tracer), *self.omissions)),
         )
 
     def _rescale(self, one: Slice) -> tuple[float, float]:
@@ -196,6 +201,16 @@ class Reading:
         reference_s = next(filter(math.isfinite, candidates), self.injection[0])
         factor = unit.factor * float(decay_factor(reference_s - self.injection[0], self.tracer.half_life_s))
         return slope * factor, intercept * factor
+
+    @cached_property
+    def omissions(self) -> tuple[str, ...]:
+        """What is left out or missing, and may have been part of the study."""
+        return tuple(omissions(self.scan, self.stacks, self.unfit, self.selection, self.passes))
+
+    @property
+    def snapshot(self) -> Snapshot:
+        used = {one.image.path: one.image for row in self.passes.slices.values() for one in row}
+        return Snapshot(self.scan.folder, self.scan.sizes, list(used.values()))
 
     def notes(self) -> Iterator[str]:
         """What was assumed, repaired or found missing."""
@@ -217,16 +232,9 @@ class Reading:
         )
         if copies := sum(stack.copies for stack in stacks):
             yield f"{copies} duplicate image(s) are ignored."
-        if lost := self.scan.lost:
-            yield f"{len(lost)} PET file(s) are truncated or damaged, and are ignored."
         slices = self.passes.grid.shape[0]
         if (stated_slices := max(stack.stated_slices for stack in stacks)) > slices:
             yield f"The headers speak of {stated_slices:.0f} slices; the {slices} that every pass has are used."
-        for stack in stacks:
-            frames = number(text(stack.header, "NumberOfTimeSlices"))
-            if stack.volumes > 1 and frames > stack.volumes:
-                yield f"Series {stack.number} has {stack.volumes} of its {frames:.0f} frames in the folder."
-        for pass_number, flaw in self.passes.flaws.items():
-            yield f"Pass {pass_number} {flaw}, and is left out."
+        yield from self.omissions
         for one in self.selection.left_out:
             yield f"Series {text(one.header, 'SeriesNumber')} is left out: {one.reason}."

@@ -4,6 +4,19 @@ import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
+
+
+class Stamp(NamedTuple):
+    """What changes when a file is written to."""
+
+    size: int
+    modified_ns: int
+
+
+def stamp_of(file: Path | int) -> Stamp:
+    status = os.stat(file)  # noqa: PTH116  (it may be a descriptor)
+    return Stamp(status.st_size, status.st_mtime_ns)
 
 
 def list_files(folder: Path) -> Iterator[tuple[str, int]]:

@@ -21,10 +21,7 @@ from pgssd.dicom.reading.stacks import (
 from pgssd.dicom.times import TOLERANCE_S, clock_text
 from pgssd.errors import Refusal
 from pgssd.study.grid import Grid
-
-MAX_SLICES = 4096
-MAX_PASSES = 512
-MAX_VOXELS_PER_PASS = 2**29
+from pgssd.study.limits import require_size, require_spacing
 
 Columns = list[list[Slice]]
 
@@ -65,7 +62,7 @@ def split_early_bed(columns: Columns) -> tuple[Columns, Columns]:
 
 def arrange(columns: Columns, noun: str = "pass") -> Passes:
     count = max(map(len, columns))
-    _require_within_limits(count, (len(columns), *columns[0][0].image.shape))
+    require_size(count, (len(columns), *columns[0][0].image.shape))
     grid = _grid(columns)
     complete = np.array([index for index, column in enumerate(columns) if len(column) == count])
     slices: dict[int, list[Slice]] = {number: [] for number in range(1, count + 1)}
@@ -100,16 +97,6 @@ def _match(column: list[Slice], neighbour: list[Slice]) -> dict[int, Slice]:
     return {int(index) + 1: one for one, index in zip(column, linear_sum_assignment(gaps_s**2)[1], strict=True)}
 
 
-def _require_within_limits(passes: int, shape: tuple[int, ...]) -> None:
-    for what, found, limit in (
-        ("passes", passes, MAX_PASSES),
-        ("slices", shape[0], MAX_SLICES),
-        ("voxels in a pass", math.prod(shape), MAX_VOXELS_PER_PASS),
-    ):
-        if found > limit:
-            raise Refusal(f"The study has {found:,} {what}, and the limit is {limit:,}. Reconstruct it with fewer.")
-
-
 def _grid(columns: Columns) -> Grid:
     first = columns[0][0].image
     positions_mm = np.array([column[0].position_mm for column in columns])
@@ -134,4 +121,6 @@ def _grid(columns: Columns) -> Grid:
             f"The slices are shifted against each other by up to {max(across_mm):.1f} mm within their plane. "
             "Export the scanner's own reconstruction, without reslicing."
         )
+    if steps_mm.size:
+        require_spacing([spacing_mm], "the steps of ImagePositionPatient")
     return grid

@@ -7,14 +7,18 @@ import weakref
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import accumulate
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import dcmread
+from pydicom import Dataset, dcmread
 from pydicom.pixels.utils import pixel_array
+from pydicom.uid import ExplicitVRLittleEndian
 
 from pgssd.dicom.elements import number
+from pgssd.dicom.reading.compression import PHILIPS_PRIVATE
+from pgssd.dicom.reading.listing import stamp_of
 from pgssd.dicom.reading.scan import Image
 from pgssd.errors import Refusal
 from pgssd.runtime.progress import Progress
@@ -23,6 +27,7 @@ from pgssd.study.frames import ALL, Array, ComputedFrames
 
 _BATCH_IMAGES = 32
 _SECONDS_PER_BYTE = 1e-8
+_CHANGED = "An input file was changed or removed during the job. Leave the folder as it is, and run again."
 
 
 class Undecodable(Exception):
@@ -32,11 +37,27 @@ class Undecodable(Exception):
         self.image = image
 
 
+def require_unchanged(image: Image) -> None:
+    try:
+        unchanged = stamp_of(image.path) == image.stamp
+    except OSError:
+        unchanged = False
+    if not unchanged:
+        raise Refusal(_CHANGED)
+
+
+def _parse(path: Path) -> Dataset:
+    dataset = dcmread(path, force=True)
+    if dataset.file_meta.get("TransferSyntaxUID") == PHILIPS_PRIVATE:
+        dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
+    return dataset
+
+
 class Decoder:
     """Gives any image's stored values. It keeps the last files parsed, for their other frames."""
 
     def __init__(self) -> None:
-        self._parse = lru_cache(maxsize=2)(partial(dcmread, force=True))
+        self._parse = lru_cache(maxsize=2)(_parse)
 
     def stored(self, image: Image) -> NDArray[Any]:
         if image.offset is not None:
@@ -45,6 +66,8 @@ class Decoder:
             return pixel_array(self._parse(image.path), index=image.frame).reshape(image.shape)
         except Exception as error:  # Each codec has errors of its own.
             raise Undecodable(image) from error
+        finally:
+            require_unchanged(image)
 
     def same(self, first: Image, second: Image) -> bool:
         """Whether two images are copies of each other, however they are encoded."""
@@ -142,11 +165,12 @@ def _read_rows(image: Image, dtype: str, rows: range, descriptor: int | None, of
         source = os.open(image.path, os.O_RDONLY) if descriptor is None else descriptor
         try:
             complete = os.preadv(source, [stored.data], offset) == stored.nbytes
+            complete = complete and (descriptor is not None or stamp_of(source) == image.stamp)
         finally:
             if descriptor is None:
                 os.close(source)
     except OSError:
         complete = False
     if not complete:
-        raise Refusal("An input file was changed or removed during the job. Leave the folder as it is, and run again.")
+        raise Refusal(_CHANGED)
     return stored

@@ -1,6 +1,5 @@
 """The PET images in a folder, from their headers alone."""
 
-import os
 import sys
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -15,9 +14,10 @@ from pydicom.dataelem import RawDataElement
 from pydicom.filereader import data_element_generator, read_file_meta_info
 from pydicom.tag import Tag
 
-from pgssd.dicom.elements import Element, element_text, text
+from pgssd.dicom.elements import Element, element_text, looks_like_dicom, repair_character_set, text
+from pgssd.dicom.reading.compression import PLAIN, has_decoder, is_lossy
 from pgssd.dicom.reading.enhanced import classic_frames
-from pgssd.dicom.reading.listing import list_files
+from pgssd.dicom.reading.listing import Stamp, list_files, stamp_of
 from pgssd.errors import Refusal
 from pgssd.runtime.batching import in_batches
 from pgssd.runtime.progress import Progress
@@ -26,9 +26,8 @@ from pgssd.runtime.workers import Workers
 _MULTI_FRAME = (uid.EnhancedPETImageStorage, uid.LegacyConvertedEnhancedPETImageStorage)
 _CLASSIC = uid.PositronEmissionTomographyImageStorage
 PET_CLASSES = (_CLASSIC, *_MULTI_FRAME)
-_ALWAYS_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit)
-_MAYBE_LOSSY = (uid.JPEGLSNearLossless, uid.JPEG2000, uid.JPEG2000MC, uid.HTJ2K)
 _TRANSFER_SYNTAX, _SOP_CLASS, _PIXEL_DATA = 0x00020010, 0x00080016, 0x7FE00010
+_PHILIPS_PIXEL_DATA = 0x07A1100A
 _DEFER_BYTES = 8192
 _BATCH_FILES, _BATCH_BYTES = 256, 2**27
 _SECONDS_PER_FILE, _SECONDS_PER_BYTE = 1e-4, 3e-10
@@ -66,7 +65,7 @@ class Image:
 
     `header` is shared by the images of a series that agree in everything that matters, and `tags` holds the text of
     the attributes that vary by image. `offset` locates pixels that can be used as they lie in the file, as `dtype`.
-    `defect` says why the pixels cannot be used at all.
+    `defect` says why the pixels cannot be used at all. `stamp` is the file's when its header was read.
     """
 
     header: Dataset
@@ -77,15 +76,21 @@ class Image:
     offset: int | None
     dtype: str
     defect: str | None
+    stamp: Stamp
 
 
 @dataclass
 class Scan:
-    """`other_files` counts what is no PET image, by kind. `damaged` lists the PET files that cannot be parsed."""
+    """`other_files` counts what is no PET image, by kind. `damaged` lists the PET files that cannot be parsed.
+
+    `sizes` holds every file below `folder`, by its path.
+    """
 
     images: list[Image] = field(default_factory=list)
     other_files: Counter[str] = field(default_factory=Counter)
     damaged: list[Dataset] = field(default_factory=list)
+    folder: Path = Path()
+    sizes: dict[str, int] = field(default_factory=dict)
 
     @property
     def lost(self) -> list[Dataset]:
@@ -109,6 +114,12 @@ class _Kind(NamedTuple):
     lossy: object
 
 
+class _File(NamedTuple):
+    stream: BinaryIO
+    path: Path
+    stamp: Stamp
+
+
 _Kinds = dict[Hashable, _Kind]
 
 
@@ -117,9 +128,10 @@ class FolderScan:
 
     def __init__(self, folder: Path) -> None:
         self._folder, files = folder, list(list_files(folder.absolute()))
+        self._sizes = dict(files)
         self._batches = list(in_batches(files, most_items=_BATCH_FILES, most_bytes=_BATCH_BYTES))
         seconds = sum(_SECONDS_PER_FILE + size * _SECONDS_PER_BYTE for _, size in files)
-        self._workers = Workers(_scan_files, self._batches, seconds=seconds)
+        self._workers = Workers(scan_files, self._batches, seconds=seconds)
 
     def __enter__(self) -> Self:
         return self
@@ -131,7 +143,7 @@ class FolderScan:
         """Help with the files that are left, and give the whole scan. It can be asked for once."""
         if not self._folder.is_dir():
             raise Refusal("The input is not a folder. Give the folder that holds the study's DICOM files.")
-        scan, kinds = Scan(), _Kinds()
+        scan, kinds = Scan(folder=self._folder.absolute(), sizes=self._sizes), _Kinds()
         with self._workers:
             for done, (part, own) in enumerate(self._workers, 1):
                 headers = {id(kind.header): kinds.setdefault(key, kind).header for key, kind in own.items()}
@@ -146,7 +158,7 @@ def scan_folder(folder: Path, progress: Progress) -> Scan:
     return FolderScan(folder).finish(progress)
 
 
-def _scan_files(paths: Sequence[str]) -> tuple[Scan, _Kinds]:
+def scan_files(paths: Sequence[str]) -> tuple[Scan, _Kinds]:
     scan, kinds = Scan(), _Kinds()
     for path in map(Path, paths):
         try:
@@ -158,20 +170,21 @@ def _scan_files(paths: Sequence[str]) -> tuple[Scan, _Kinds]:
 
 
 def _scan_file(file: BinaryIO, path: Path, scan: Scan, kinds: _Kinds) -> None:
-    start, file_size = file.read(132), os.fstat(file.fileno()).st_size
-    if start[128:] != b"DICM" and start[:2] not in (b"\2\0", b"\x08\0"):
-        scan.other_files["not DICOM"] += 1
+    source = _File(file, path, stamp_of(file.fileno()))
+    start = file.read(132)
+    if not looks_like_dicom(start):
+        scan.other_files["not DICOM" if start else "empty"] += 1
         return
     if kinds and start[128:] == b"DICM":
         with suppress(Exception):
-            scan.images.append(_image_of_known_kind(file, path, file_size, kinds))
+            scan.images.append(_image_of_known_kind(source, kinds))
             return
     try:
         file.seek(0)
         dataset = dcmread(file, defer_size=_DEFER_BYTES, force=True)
         sop_class = dataset.SOPClassUID
         if sop_class in PET_CLASSES:
-            scan.images += list(_images(dataset, path, file_size, kinds))
+            scan.images += list(_images(dataset, source, kinds))
             return
     except Exception:  # A damaged file can make the parser raise anything.
         sop_class = None
@@ -186,11 +199,12 @@ def _scan_file(file: BinaryIO, path: Path, scan: Scan, kinds: _Kinds) -> None:
         scan.other_files[f"not PET: {kind.name}" if kind.keyword else "not a readable PET image"] += 1
 
 
-def _image_of_known_kind(file: BinaryIO, path: Path, file_size: int, kinds: _Kinds) -> Image:
+def _image_of_known_kind(source: _File, kinds: _Kinds) -> Image:
     """A classic image like an earlier one, from pydicom's bare elements, in half the time that a Dataset takes.
 
     Any other file raises an error, and is left to `dcmread`, which knows the ways in which files stray.
     """
+    file = source.stream
     meta = data_element_generator(file, False, True, stop_when=lambda tag, vr, length: tag >> 16 != 2)
     syntax = _little_endian_syntax(element_text({int(one.tag): one for one in meta}[_TRANSFER_SYNTAX]))
     implicit = syntax == uid.ImplicitVRLittleEndian
@@ -200,7 +214,7 @@ def _image_of_known_kind(file: BinaryIO, path: Path, file_size: int, kinds: _Kin
         if (tag := int(element.tag)) == _SOP_CLASS and element_text(element) != _CLASSIC:
             raise ValueError("The file is no classic PET image.")
         elements[tag] = element
-    return _image(kinds[_key(elements)], elements, syntax, path, file_size, None)
+    return _image(kinds[_key(elements)], elements, syntax, source, None)
 
 
 @lru_cache(maxsize=64)
@@ -210,14 +224,14 @@ def _little_endian_syntax(value: str) -> str:
     return value
 
 
-def _images(dataset: Dataset, path: Path, file_size: int, kinds: _Kinds) -> Iterator[Image]:
+def _images(dataset: Dataset, source: _File, kinds: _Kinds) -> Iterator[Image]:
     syntax = dataset.file_meta.get("TransferSyntaxUID") or uid.ImplicitVRLittleEndian
     multi_frame = dataset.SOPClassUID in _MULTI_FRAME
     for index, frame in enumerate(classic_frames(dataset) if multi_frame else [dataset]):
         elements = {int(tag): element for tag, element in frame.items()}
         if (key := _key(elements)) not in kinds:
             kinds[key] = _kind(_without_bulk(frame))
-        yield _image(kinds[key], elements, syntax, path, file_size, index if multi_frame else None)
+        yield _image(kinds[key], elements, syntax, source, index if multi_frame else None)
 
 
 def _kind(header: Dataset) -> _Kind:
@@ -227,23 +241,23 @@ def _kind(header: Dataset) -> _Kind:
     return _Kind(header, (rows, columns), rows * columns * bits // 8, dtype, raw, header.get("LossyImageCompression"))
 
 
-def _image(
-    kind: _Kind, elements: Mapping[int, Element], syntax: str, path: Path, file_size: int, frame: int | None
-) -> Image:
-    plain = syntax in (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
+def _image(kind: _Kind, elements: Mapping[int, Element], syntax: str, source: _File, frame: int | None) -> Image:
+    plain = syntax in PLAIN
     pixels, before, offset, defect = elements.get(_PIXEL_DATA), (frame or 0) * kind.size, None, None
-    if not isinstance(pixels, RawDataElement):
+    if not has_decoder(syntax) or (pixels is None and _PHILIPS_PIXEL_DATA in elements):
+        defect = f"is compressed by a method that cannot be read (transfer syntax {uid.UID(syntax).name[:64]})"
+    elif not isinstance(pixels, RawDataElement):
         raise EOFError("The file ends before its pixels.")
-    if kind.lossy == "01" or syntax in _ALWAYS_LOSSY or (syntax in _MAYBE_LOSSY and kind.lossy != "00"):
+    elif is_lossy(syntax, kind.lossy, source.stream, pixels.value_tell):
         defect = "is compressed with loss"
-    elif plain and min(pixels.length, file_size - pixels.value_tell) < before + kind.size:
+    elif plain and min(pixels.length, source.stamp.size - pixels.value_tell) < before + kind.size:
         defect = "is truncated"
     elif plain and frame is None and pixels.length > kind.size + 1:
         defect = "has more pixels than its Rows and Columns say"
     elif plain and kind.raw:
         offset = pixels.value_tell + before
     tags = {name: sys.intern(element_text(elements[t])) if t in elements else "" for name, t in _OWN_TAGS.items()}
-    return Image(kind.header, tags, kind.shape, path, frame, offset, kind.dtype, defect)
+    return Image(kind.header, tags, kind.shape, source.path, frame, offset, kind.dtype, defect, source.stamp)
 
 
 def _key(elements: Mapping[int, Element]) -> Hashable:
@@ -263,4 +277,6 @@ def _fingerprint(element: Element | None) -> Hashable:
 def _without_bulk(dataset: Dataset) -> Dataset:
     """The public attributes whose value is in memory, without the pixels."""
     kept = {tag: element for tag, element in dataset.items() if not tag.is_private and tag < _PIXEL_DATA}
-    return Dataset({tag: element for tag, element in kept.items() if element.value is not None})
+    header = Dataset({tag: element for tag, element in kept.items() if element.value is not None})
+    repair_character_set(header)
+    return header

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 import numpy as np
+from pydicom import Dataset
 
 from pgssd.dicom.elements import text
 from pgssd.dicom.reading.pixels import Decoder
@@ -24,6 +25,7 @@ from pgssd.errors import Refusal
 from pgssd.study import MIN_PASSES
 
 MAX_SERIES = 1024
+NOT_CHOSEN = "it is not chosen by --series"
 BED_FRACTION = 0.7
 """An early bed covers at most this much of a pass's length."""
 
@@ -64,19 +66,20 @@ def select(stacks: Sequence[Stack], series: str | None) -> Selection:
         if stack in copies:
             return "it is a copy of another series"
         if stack not in chosen:
-            return "it is not chosen by --series"
+            return NOT_CHOSEN
         if any(stack in run for run in early_beds):
             return "it is another reconstruction of the early bed"
         if _volumes(passes) == 1:
             return "it is another static series; --series chooses one"
         if difference := _difference(stack, passes[0]):
             return f"it is no part of the dynamic series: its {difference} differs"
+        if not (_is_summed(stack) or _alike(stack, passes[0])):
+            return "it is no part of the dynamic series: its axial range differs"
         return "it is a static or summed series"
 
     unused = [stack for stack in stacks if stack not in passes + early_bed]
-    return Selection(
-        passes, early_bed, [LeftOut(one.header, len(one.slices) + one.copies, reason(one)) for one in unused]
-    )
+    left_out = [LeftOut([one.image for one in stack.slices], reason(stack), stack.copies) for stack in unused]
+    return Selection(passes, early_bed, left_out)
 
 
 def _matching(stacks: Sequence[Stack], choice: str) -> list[Stack]:
@@ -149,9 +152,12 @@ def _volumes(run: Run) -> int:
     return sum(stack.volumes for stack in run)
 
 
+def is_labelled_summed(header: Dataset) -> bool:
+    return bool(_SUMMED.search(f"{text(header, 'SeriesDescription')} {text(header, 'ImageType')}"))
+
+
 def _is_summed(stack: Stack) -> bool:
-    label = f"{text(stack.header, 'SeriesDescription')} {text(stack.header, 'ImageType')}"
-    return stack.volumes == 1 and bool(_SUMMED.search(label))
+    return stack.volumes == 1 and is_labelled_summed(stack.header)
 
 
 def _alike(first: Stack, second: Stack) -> bool:

@@ -21,10 +21,18 @@ from pgssd.dicom.reading.tracer import Tracer
 from pgssd.dicom.reading.units import unconvertible
 from pgssd.dicom.times import clock_text, nearest_day
 from pgssd.errors import Refusal
+from pgssd.study.limits import require_spacing
 
 MAX_MATRIX = 1024
 SAME_POSITION_MM = 0.3
 SAME_COSINE = 1e-3
+
+NO_PASSES = _OWN_RESULT, _A_PROJECTION, _TRANSMISSION = (
+    "it is an earlier result of pgssd",
+    "it is a projection",
+    "it is a transmission scan",
+)
+"""Reasons to leave out a series that cannot have been meant as a pass."""
 
 _SAME_START_S = 0.01
 _PROJECTION = re.compile(r"PROJECTION|\bMIP\b|MAX_IP")
@@ -136,9 +144,17 @@ class Stack:
 class LeftOut:
     """Images that are not used, and why."""
 
-    header: Dataset
-    images: int
+    members: Sequence[Image]
     reason: str
+    copies: int = 0
+
+    @property
+    def header(self) -> Dataset:
+        return self.members[0].header
+
+    @property
+    def images(self) -> int:
+        return len(self.members) + self.copies
 
 
 def find_stacks(images: Sequence[Image], options: ReadOptions) -> tuple[list[Stack], list[LeftOut]]:
@@ -157,11 +173,11 @@ def find_stacks(images: Sequence[Image], options: ReadOptions) -> tuple[list[Sta
     for (study, _, reason), group in groups.items():
         if not reason:
             # A date that went stale at midnight is too early, so the latest is sound.
-            scan_s[study] = np.fmax.reduce(_rough_starts(group), initial=scan_s[study])
+            scan_s[study] = np.fmax.reduce(stated_starts(group), initial=scan_s[study])
     stacks, left_out, decoder = [], [], Decoder()
     for (study, _, reason), group in groups.items():
         if reason := reason or _rotating(group):
-            left_out.append(LeftOut(group[0].header, len(group), reason))
+            left_out.append(LeftOut(group, reason))
         else:
             stacks.append(_stack(group, float(np.nan_to_num(scan_s[study], neginf=0)), options, decoder))
     return sorted(stacks, key=lambda stack: stack.number), left_out
@@ -187,13 +203,13 @@ def _unfit(header: Dataset) -> str | None:
     kind = " ".join(text(header, key) for key in ("SeriesType", "ImageType", "VolumeBasedCalculationTechnique")).upper()
     corrections = terms(header, "CorrectedImage")
     if is_own_result(header):
-        return "it is an earlier result of pgssd"
+        return _OWN_RESULT
     if _PROJECTION.search(kind):
-        return "it is a projection"
+        return _A_PROJECTION
     if re.search(r"(?<![A-Z])GATED", kind):
         return "it is gated"
     if text(header, "CountsSource").upper() == "TRANSMISSION":
-        return "it is a transmission scan"
+        return _TRANSMISSION
     if corrections and "ATTN" not in corrections:
         return "it is not corrected for attenuation"
     return None
@@ -208,10 +224,10 @@ def _unplaced(image: Image) -> str | None:
 def _rotating(images: Sequence[Image]) -> str | None:
     """A rotating projection that is not labelled as one shows itself by its many orientations."""
     views = {tuple(np.round(cosines, 2)) for cosines in set(map(orientation, images))}
-    return "it is a projection" if len(views) > max(2, len(images) / 2) else None
+    return _A_PROJECTION if len(views) > max(2, len(images) / 2) else None
 
 
-def _rough_starts(images: Sequence[Image]) -> NDArray[np.float64]:
+def stated_starts(images: Sequence[Image]) -> NDArray[np.float64]:
     acquisition_s = stated_times(images, "Acquisition")
     return np.where(np.isnan(acquisition_s), stated_times(images, "Series"), acquisition_s)
 
@@ -232,7 +248,7 @@ def _stack(images: list[Image], scan_s: float, options: ReadOptions, decoder: De
         columns = [_without_copies(name, column, decoder) for column in columns]
         return Stack(columns, len(images) - sum(map(len, columns)), None)
     except Refusal as problem:
-        start_s = np.nan_to_num(nearest_day(_rough_starts(images), scan_s), nan=scan_s)
+        start_s = np.nan_to_num(nearest_day(stated_starts(images), scan_s), nan=scan_s)
         duration_s = np.array([max(number(image.tags["ActualFrameDuration"], 0) / 1000, 1) for image in images])
         return Stack(by_position(slices(start_s, duration_s, None)), 0, problem)
 
@@ -245,6 +261,7 @@ def _require_uniform(name: str, images: Sequence[Image]) -> None:
             f"{name} has a matrix of {rows} x {columns}, and the limit is {MAX_MATRIX} x {MAX_MATRIX}. "
             "Reconstruct it on a smaller matrix."
         )
+    require_spacing(pixel_spacing_mm(images[0]), f"the PixelSpacing of {name}")
     spacings_mm = np.array(list(set(map(pixel_spacing_mm, images))))
     differences = {
         "matrix": len(shapes) > 1,
