@@ -9,7 +9,7 @@ from pgssd.models.denoisers import load_denoiser
 from pgssd.training.simulator import FilteredPoisson, Protocol, Tissue
 from pgssd.training.simulator.tissues import FIRST_LESION
 from pgssd.uncertainty import BodyMap, ki_uncertainty
-from pgssd.uncertainty.window import noise_factor, window_warnings
+from pgssd.uncertainty.window import noise_factor
 
 
 def undenoised(scanned):
@@ -73,8 +73,6 @@ def test_a_short_window_is_named_with_the_noise_that_the_fit_has(torso):
     short = replace(whole, start_min=45 + (whole.start_min - 20) * 15 / 70, duration_min=whole.duration_min * 15 / 70)
     sd = [float((torso.patlak(one).covariance[0, 0, 0] / one.duration_min[0, 0]).sqrt()) for one in (whole, short)]
     assert noise_factor(short) == pytest.approx(sd[1] / sd[0], rel=0.25)
-    assert "45-60 min is too short for a usable Ki" in window_warnings(short)[0]
-    assert not window_warnings(torso.fitted(4))
 
 
 @pytest.mark.parametrize("key", [2, -1, np.s_[1:3], np.s_[1:, 2:4, ::2], np.s_[0, 1:], np.indices((4, 5, 6))[1] > 2])

@@ -16,7 +16,7 @@ from pgssd.study.frames import Array, Mask
 from pgssd.uncertainty.region_error import RegionErrors
 from pgssd.uncertainty.residuals import faster_half, residual_basis
 from pgssd.uncertainty.sample import NoiseSample
-from pgssd.uncertainty.window import noise_factor, window_warnings
+from pgssd.uncertainty.window import noise_factor
 
 _CELL_MM = 3.5
 _NEAR_MM, _WIDE_MM = 3.5, 12.0
@@ -38,7 +38,6 @@ class Uncertainty:
     conventional_sd_per_min: BodyMap
     fit_error: BodyMap
     region_error: RegionErrors
-    warnings: list[str]
     record: dict[str, Any]
 
 
@@ -66,7 +65,7 @@ def ki_uncertainty(
         "window_noise_factor": noise_factor(fitted),
     }
     regions = RegionErrors(conventional_sd, conventional_ki, denoised_ki, sample.correlation)
-    return Uncertainty(sd, conventional_sd, fit_error_map, regions, window_warnings(fitted), record)
+    return Uncertainty(sd, conventional_sd, fit_error_map, regions, record)
 
 
 def _variance_and_fit_error(fitted: Study, basis: Tensor, cells: Cells) -> tuple[Tensor, Tensor]:

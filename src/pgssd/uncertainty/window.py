@@ -44,13 +44,3 @@ def judge_window(fitted: Study, errors: RegionErrors) -> tuple[list[str], list[s
         "passes, or scan for longer."
     ]
     return ([], found) if failed else (found, [])
-
-
-def window_warnings(fitted: Study) -> list[str]:
-    if (factor := noise_factor(fitted)) <= _SHORT_FACTOR:
-        return []
-    first, last = fitted.start_min.min(), (fitted.start_min + fitted.duration_min).max()
-    return [
-        f"The window {first:.0f}-{last:.0f} min is too short for a usable Ki: with these passes it has about "
-        f"{factor:.0f} times the noise of 20-90 min. Fit more passes, or scan for longer."
-    ]
