@@ -49,7 +49,7 @@ class Settings(InputOptions, ReadOptions):
     )
     device: str = Field(default="auto", description="Where to denoise: auto, cpu, cuda or cuda:N.")
     motion_correction: bool = Field(default=True, description="Correct the passes that moved. Off, it only measures.")
-    voi: Path | None = Field(default=None, description="Regions to measure: a NIfTI label map, DICOM SEG or RTSTRUCT.")
+    voi: Path | None = Field(default=None, description="Regions to measure: NIfTI, NRRD, DICOM SEG or RTSTRUCT.")
     glucose: float | None = Field(
         default=None, description="Plasma glucose in mmol/l, which adds the metabolic rate of glucose."
     )

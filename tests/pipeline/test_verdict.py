@@ -10,7 +10,7 @@ from masks.test_masks import nifti
 from pgssd.dicom.export import export_study
 from pgssd.models.pgssdnet.network import PGSSDNet
 from pgssd.pipeline import sequence
-from pgssd.report.views import project
+from pgssd.report.views import project, scale_top
 from pgssd.settings import Settings
 from pgssd.study import Study
 from pgssd.study.frames import ArrayFrames
@@ -108,3 +108,8 @@ def test_the_head_is_up_and_the_patients_left_is_on_the_right(orientation):
     grid = Grid((5, 6, 7), (4.0, 3.0, 2.0), orientation=orientation)
     x, _, z = np.moveaxis(grid.position_mm(np.moveaxis(np.indices(grid.shape), 0, -1)), -1, 0)
     assert (np.diff(project(z, grid), axis=0) < 0).all() and (np.diff(project(x, grid), axis=1) > 0).all()
+
+
+def test_a_brain_gets_a_wider_scale_and_a_whole_body_the_usual_one():
+    body, brain = np.repeat([0.002, 0.035], [97, 3]), np.repeat([0.002, 0.018, 0.035], [30, 30, 40])
+    assert (scale_top(body, 0.03), scale_top(brain, 0.03)) == (0.03, 0.06)

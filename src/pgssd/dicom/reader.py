@@ -171,7 +171,7 @@ class Reading:
         suv_per_bq_ml = next((weight for weight in weights_kg if weight > 0), math.nan) * 1000 / self.tracer.dose_bq
         steps = dict(zip(passes.slices, slopes.tolist(), strict=True))
         dose_bq = self.tracer.dose_bq if self.tracer.dose_bq > 0 else None
-        source = Source(passes.slices, steps, to_datetime(injection_s), dose_bq, notes)
+        source = Source(passes.slices, steps, to_datetime(injection_s), dose_bq, notes, self.snapshot)
         tracer = tracer_name(self.tracer.name)
         stated = " ".join(one.name for one in self._stated_tracers.values())
         return Study(

@@ -9,6 +9,7 @@ from pydicom import Dataset
 from pydicom.uid import generate_uid
 
 from pgssd.dicom.elements import text
+from pgssd.dicom.reading.changes import Snapshot
 from pgssd.dicom.reading.stacks import Slice, distinct_headers
 from pgssd.study.origin import Origin
 
@@ -34,6 +35,7 @@ class Source:
     injection: datetime
     dose_bq: float | None
     notes: tuple[str, ...]
+    snapshot: Snapshot
 
     def header(self, pass_number: int) -> Dataset:
         return self.slices[pass_number][0].image.header

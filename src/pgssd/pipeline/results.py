@@ -24,14 +24,16 @@ Written = Iterator[tuple[str, dict[str, Any]]]
 
 def write(job: FolderJob, results: Results) -> dict[str, Any]:
     """Write every result, and return the record."""
-    fit, as_dicom = results.fit, results.fit.denoised.study.source is not None
+    fit, source = results.fit, results.fit.denoised.study.source
+    if source:
+        job.warnings.extend(source.snapshot.warnings(job.staging))
     with writing_to(job.output):
         labels, record = Labels.of(job, fit), describe(job, results)
-        series = dict(_write_images(job, fit, labels)) if as_dicom else {}
-        image = first_image(job.staging / "ki") if as_dicom else None
+        series = dict(_write_images(job, fit, labels)) if source else {}
+        image = first_image(job.staging / "ki") if source else None
         if job.settings.parametric_map:
             series.update(_write_parametric_map(job, fit, labels))
-        nifti = dict(_write_nifti(job, fit, labels)) if job.settings.nifti or not as_dicom else {}
+        nifti = dict(_write_nifti(job, fit, labels)) if job.settings.nifti or not source else {}
         if results.regions:
             series.update(_write_regions(job, results, labels, image, record["regions"]))
         series.update(_write_report(job, results, labels, image, record))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pgssd.errors import Refusal
 from pgssd.kinetics.patlak import Patlak, PatlakMaps, fit_both
 from pgssd.kinetics.resolve import ResolvedInput, resolve_input
-from pgssd.masks import Region, read_regions
+from pgssd.masks import Region, check_placement, read_regions
 from pgssd.models.denoisers import Denoiser, FilterDenoiser
 from pgssd.models.self_check import SelfCheck, self_check, withheld_slices
 from pgssd.motion import Motion
@@ -109,19 +109,17 @@ def select(job: Job, study: Study) -> Passes:
             f"Of the passes asked for, these lie before t* = {settings.t_star:g} min and are not fitted: "
             f"{', '.join(map(str, early))}. Lower --t-star to fit them."
         )
-    return Passes(study, fitted, _read_regions(job, study))
+    return Passes(study, fitted, _read_regions(job, fitted))
 
 
-def _read_regions(job: Job, study: Study) -> list[Region]:
+def _read_regions(job: Job, fitted: Study) -> list[Region]:
+    if not job.settings.voi:
+        return []
     try:
-        regions = read_regions(job.settings.voi, study) if job.settings.voi else []
+        regions = read_regions(job.settings.voi, fitted)
+        job.warnings.extend(check_placement(regions, fitted))
     except Refusal as refusal:
         raise Refusal(f"The file given with --voi cannot be used. {refusal}") from refusal
-    if empty := [str(region.number) for region in regions if not region.inside.size]:
-        job.warnings.append(
-            f"These regions of --voi hold no voxel's centre and are not measured: number {', '.join(empty)}. "
-            "They are empty, outside the images, or thinner than a voxel."
-        )
     return [region for region in regions if region.inside.size]
 
 

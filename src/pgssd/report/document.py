@@ -16,7 +16,7 @@ from pgssd.report.page import GREY, HEIGHT, LEFT, RIGHT, STYLE, Page, shorten
 from pgssd.report.region_pages import plot_page, table_pages
 from pgssd.settings import Settings
 
-_TRACER_MM = 22.0
+_TRACER_MM = 20.0
 
 
 def render(settings: Settings, results: Results, record: dict[str, Any], image: Dataset | None) -> bytes:

@@ -7,8 +7,7 @@ from pgssd.pipeline.stages import Fit
 from pgssd.report.check_panels import draw_motion, draw_self_check, spans
 from pgssd.report.input_panels import draw_aorta, draw_input
 from pgssd.report.page import BOTTOM, LEFT, LINE, PALE, RIGHT, TOP, Page, wrap
-from pgssd.report.views import Projection, draw_projections, project
-from pgssd.study import TYPICAL_SUV_PER_BQ_ML
+from pgssd.report.views import Projection, draw_projections, project, scale_top
 from pgssd.study.body import bounding_box
 from pgssd.study.frames import SelectedFrames
 
@@ -64,15 +63,18 @@ def _draw_verdict(page: Page, verdict: str, reasons: Sequence[str]) -> float:
 def _projections(fit: Fit) -> list[Projection]:
     fitted = fit.denoised.kinetics.passes.fitted
     box, grid, suv = bounding_box(fitted.survey.body, margin=4), fitted.grid, fitted.suv_per_bq_ml
-    last = project(SelectedFrames(fitted.frames, [len(fitted.pass_numbers) - 1]).block(*box)[0], grid)
+    last = SelectedFrames(fitted.frames, [len(fitted.pass_numbers) - 1]).block(*box)[0]
+    body = fitted.survey.body
     when = f"pass {fitted.pass_numbers[-1]} at {fitted.middle_min[-1].mean():.0f} min"
+    title, unit = (f"SUV, {when}", "SUV (g/ml), not denoised") if suv else (f"Activity, {when}", "kBq/ml (no SUV)")
+    scale = suv or 1e-3
+    top = scale * scale_top(last[body[box]], _SUV_TOP / fitted.nominal_suv_per_bq_ml)
+    ki_top = scale_top(fit.maps.ki_per_min[body], _KI_TOP_PER_MIN)
     titles = ("Conventional Ki", "Denoised Ki" if fit.denoised.changed else "Ki, not denoised")
     return [
-        Projection(f"SUV, {when}", last * suv, _SUV_TOP, "SUV (g/ml), not denoised")
-        if suv
-        else Projection(f"Activity, {when}", last / 1e3, _SUV_TOP / TYPICAL_SUV_PER_BQ_ML / 1e3, "kBq/ml (no SUV)"),
+        Projection(title, project(last, grid) * scale, top, unit),
         *(
-            Projection(title, project(maps.ki_per_min[box], grid), _KI_TOP_PER_MIN, "Ki (ml/min/ml)")
+            Projection(title, project(maps.ki_per_min[box], grid), ki_top, "Ki (ml/min/ml)")
             for title, maps in zip(titles, (fit.conventional, fit.maps), strict=True)
         ),
     ]

@@ -17,6 +17,7 @@ AXIAL, CORONAL, SAGITTAL = range(3)
 
 _DIRECTIONS = np.array([[0, 0, -1], [0, 1, 0], [1, 0, 0]])
 _SIDES = ("RL", "RL", "AP")
+_MOST_SATURATED = 0.1
 
 
 class Projection(NamedTuple):
@@ -45,6 +46,13 @@ def upright(volume: NDArray[Any], grid: Grid) -> NDArray[Any]:
 def project(volume: Array, grid: Grid) -> Array:
     """The maximum from front to back."""
     return upright(volume, grid).max(axis=CORONAL)
+
+
+def scale_top(tissue: Array, usual: float) -> float:
+    """The usual top of a scale, doubled until the tissue is not mostly black, as a brain alone would be."""
+    while np.count_nonzero(tissue > usual) > _MOST_SATURATED * tissue.size:
+        usual *= 2
+    return usual
 
 
 def show(axes: Axes, image: NDArray[Any], grid: Grid, view: int, top: float) -> AxesImage:
