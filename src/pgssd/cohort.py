@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pgssd.bids.finding import DATASET_DESCRIPTION, find_images, images_in, label
+from pgssd.bids.finding import DATASET_DESCRIPTION, NOT_RAW_DATA, find_images, images_in, label
 from pgssd.errors import Refusal
 
 _NO_STUDY = ("lost+found", "__MACOSX")
@@ -19,6 +19,8 @@ def find_studies(root: Path, *, but: Path | None = None) -> dict[str, Path]:
     folders = [one for one in folders if not but or one.resolve() != but.resolve()]
     held = {folder: find_images(folder) for folder in folders if folder.name.startswith("sub-")}
     is_dataset = any(held.values()) and (root / DATASET_DESCRIPTION).exists()
+    if any(held.values()):
+        folders = [one for one in folders if one.name not in NOT_RAW_DATA]
     found = [(label(image), image) for image in loose]
     for folder in held if is_dataset else folders:
         images = held.get(folder, [])

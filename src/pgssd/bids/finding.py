@@ -11,8 +11,8 @@ from pgssd.bids.sidecars import read_sidecar, suffix_of
 from pgssd.errors import Refusal
 
 DATASET_DESCRIPTION = "dataset_description.json"
+NOT_RAW_DATA = ("derivatives", "sourcedata", "code")
 _NIFTI = re.compile(r"([^.].*)\.nii(\.gz)?", re.IGNORECASE)
-_NOT_RAW_DATA = ("derivatives", "sourcedata", "code")
 
 
 def find_image(input: Path) -> Path | None:
@@ -56,7 +56,7 @@ def own_folders(study: Path) -> list[Path]:
 
 def _walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
     for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if name not in _NOT_RAW_DATA and not name.startswith("."))
+        folders[:] = sorted(name for name in folders if name not in NOT_RAW_DATA and not name.startswith("."))
         yield Path(parent), names
 
 
