@@ -9,7 +9,7 @@ from pynetdicom.events import Event
 from pgssd.errors import Refusal
 
 AE_TITLE = "PGSSD"
-TIMEOUT_S = 120
+TIMEOUT_S, NEGOTIATION_S = 120, 30
 
 _MAX_PDU_BYTES = 2**20
 
@@ -21,7 +21,7 @@ _config.UNRESTRICTED_STORAGE_SERVICE = True  # a router that forwards whole stud
 def new_entity() -> AE:
     entity = AE(AE_TITLE)
     entity.maximum_pdu_size = _MAX_PDU_BYTES
-    entity.connection_timeout = entity.acse_timeout = 30
+    entity.connection_timeout = entity.acse_timeout = NEGOTIATION_S
     entity.dimse_timeout = entity.network_timeout = TIMEOUT_S
     return entity
 

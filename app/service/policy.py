@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+LONGEST_POLL_S = 2.0
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -16,4 +18,4 @@ class Policy:
 
     @property
     def poll_s(self) -> float:
-        return min(max(self.quiet_s / 10, 0.05), 2.0)
+        return min(max(self.quiet_s / 10, 0.05), LONGEST_POLL_S)

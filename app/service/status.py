@@ -10,7 +10,8 @@ from typing import Any
 from pgssd.app.locks import is_locked
 from pgssd.app.service.outcomes import Outcome
 from pgssd.app.service.processing.inbox import files, match
-from pgssd.app.service.schedule import WAITING
+from pgssd.app.service.schedule import WAITING, WITHHELD
+from pgssd.app.service.screening import STATIC
 from pgssd.app.service.spool import Spool, SpooledStudy
 from pgssd.errors import Refusal
 
@@ -37,10 +38,11 @@ def read_status(folder: Path, inbox: Path | None) -> dict[str, Any]:
 
 def _study(study: SpooledStudy) -> dict[str, Any]:
     activity, outcomes = study.activity, [_outcome(outcome) for outcome in study.outcomes]
-    if activity or not outcomes:
-        state, detail = activity or WAITING
-    elif not all(outcome["delivered"] for outcome in outcomes):
+    at_rest = not activity or activity[0] in (STATIC[0], WITHHELD)
+    if at_rest and not all(outcome["delivered"] for outcome in outcomes):
         state, detail = "sending", ""
+    elif activity or not outcomes:
+        state, detail = activity or WAITING
     else:
         state, detail = "delivered" if outcomes[-1]["kind"] == "result" else "failed", ""
     return {
@@ -59,7 +61,7 @@ def _outcome(outcome: Outcome) -> dict[str, Any]:
     return {
         "kind": summary.kind,
         "number": summary.number,
-        "text": summary.text,
+        "text": outcome.text or str(summary),
         "delivered": delivered and datetime.fromtimestamp(delivered, UTC).isoformat(timespec="seconds"),
         "problem": outcome.problem,
         "folder": str(outcome.files),
@@ -81,7 +83,8 @@ def describe(status: dict[str, Any]) -> str:
             f"  {', '.join([str(study['images']) + ' images', *study['given']])}",
         ]
         for one in study["outcomes"]:
-            fate = f"Delivered {one['delivered']}." if one["delivered"] else f"Not delivered. {one['problem'] or ''}"
-            lines.append(f"  {one['kind'].capitalize()} {one['number']}: {one['text']} {fate}".rstrip())
+            fate = f"Delivered {one['delivered']}." if one["delivered"] else "Not delivered."
+            title = f"{one['kind'].capitalize()} {one['number']}"
+            lines.append(f"  {title}: {one['text']} {fate} {one['problem'] or ''}".rstrip())
     lines += [f"\nNot used, since {reason}: {path}" for path, reason in status["unused_in_inbox"].items()]
     return "\n".join(lines)

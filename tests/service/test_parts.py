@@ -57,9 +57,9 @@ def test_a_spool_has_one_service(spool):
         spool.claim()
 
 
-@pytest.mark.parametrize(("name", "cause"), [("format", "has the format 'pgssd spool 2'"), ("thesis", "is no spool")])
+@pytest.mark.parametrize(("name", "cause"), [("format", "has the format 'pgssd spool 3'"), ("thesis", "is no spool")])
 def test_another_format_or_someone_elses_folder_is_left_alone(tmp_path, name, cause):
-    (tmp_path / name).write_text("pgssd spool 2\n")
+    (tmp_path / name).write_text("pgssd spool 3\n")
     with pytest.raises(Refusal, match=cause):
         Spool(tmp_path).claim()
     assert [path.name for path in tmp_path.iterdir()] == [name]
@@ -97,9 +97,9 @@ def test_a_folder_in_the_inbox_must_fit_the_patient_and_one_study(spool):
 
 def test_a_slice_that_every_pass_lacks_is_waited_for_until_the_last_chance(new_study):
     study = new_study("P")
-    require_complete(study.folder, Settings(), 5, last_chance=False)
+    assert not require_complete(study.folder, Settings(), 5, last_chance=False)[1]
     for paths in study.passes:
         paths[-1].unlink()
     with pytest.raises(Refusal, match="has 5 of its 6 slices"):
         require_complete(study.folder, Settings(), 5, last_chance=False)
-    require_complete(study.folder, Settings(), 5, last_chance=True)
+    assert "has 5 of its 6 slices" in require_complete(study.folder, Settings(), 5, last_chance=True)[1][0]

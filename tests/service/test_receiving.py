@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pydicom
 import pytest
+from pydicom import uid
+from pynetdicom import build_context
 
+from support.bench import PET
 from support.rig import Service, StoreScp, certificate, until
 
 NOWHERE, WAIT = "NOBODY@127.0.0.1:104", ("--quiet-seconds", 600)
@@ -34,7 +37,7 @@ def test_only_listed_callers_are_admitted(network, tmp_path):
 def test_the_spool_is_private_and_takes_no_name_from_a_header(network, new_study, command, tmp_path):
     source, service = new_study("P").paths[0], Service(network, tmp_path / "service", NOWHERE, *WAIT)
     odd = altered(source, tmp_path / "odd.dcm", PatientID="../../up\x1b[2J", StudyInstanceUID="../../../out")
-    namesake = altered(source, tmp_path / "namesake.dcm", PatientName="Other^Person")
+    namesake = altered(source, tmp_path / "namesake.dcm", PatientName="Other^Person", FrameOfReferenceUID="1.2")
     padded = altered(source, tmp_path / "padded.dcm", PatientName="QUILLFEATHER^OTTOLINE^^", SOPInstanceUID="1.2.3")
     ct = altered(source, tmp_path / "ct.dcm", SOPClassUID=pydicom.uid.CTImageStorage, PatientID="CT")
     service.send([source, odd, namesake, padded, ct], "--propose-jpeg8", "+C")
@@ -84,9 +87,23 @@ def test_tls_checks_both_the_caller_and_the_archive(network, new_study, tmp_path
 
     assert not service.sending(study.paths[:1]).acknowledged()
     assert not service.sending(study.paths[:1], "+tls", *stranger, "+cf", own[1]).acknowledged()
-    service.send(study.paths[:1], "+tls", *scanner, "+cf", own[1], "--acse-timeout", 20)
+    service.send(study.paths[:18], "+tls", *scanner, "+cf", own[1], "--acse-timeout", 20)
     until(lambda: "TLS failed" in str(service.wait(study, "sending")["outcomes"]))
     assert not archive.paths()
     service.restart("--send-ca", pacs[1], *WAIT)
     service.wait(study, "failed")
     assert len(archive.paths()) == 1
+
+
+def test_pet_in_a_syntax_that_cannot_be_read_is_rejected_so_that_the_sender_falls_back(bench):
+    philips = "1.3.46.670589.33.1.4.1"
+
+    def accepted(*proposals):
+        association = bench.connect([build_context(*proposal) for proposal in proposals])
+        association.release()
+        assert {context.result for context in association.rejected_contexts} <= {4}
+        return [(context.abstract_syntax, *context.transfer_syntax) for context in association.accepted_contexts]
+
+    plain, ct = (PET, uid.ImplicitVRLittleEndian), (uid.CTImageStorage, uid.JPEGBaseline8Bit)
+    assert accepted((PET, uid.JPEGBaseline8Bit), (PET, philips), (PET, uid.JPEG2000), plain, ct) == [plain, ct]
+    assert accepted((PET, [philips, uid.JPEG2000]), (PET, uid.JPEGExtended12Bit)) == [(PET, uid.JPEG2000)]

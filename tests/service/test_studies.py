@@ -38,7 +38,7 @@ def test_only_new_passes_or_blood_give_a_new_result(network, new_study, tool, tm
     service.restart("--keep-hours", 0)
     until(lambda: not service.status() and not any((service.spool / "work").iterdir()))
     kept = [path for path in (service.spool / "studies").rglob("*") if path.is_file()]
-    assert {path.name for path in kept} == {"summary.json", "delivered"}
+    assert {path.name for path in kept if path.stat().st_size} == {"summary.json"}
     service.send(study.paths, "-xi")
     until(lambda: "same result again" in service.log.read_text() and not service.status())
     assert archive.paths() == sent
@@ -56,7 +56,7 @@ def test_each_bad_study_leaves_one_notice_and_stops_no_other(network, new_study,
     service.hand_in(misnamed, "samples.csv", blood())
     service.send(misnamed.paths)
 
-    reasons = {killed: "lack of memory", short: "has 4 passes, and this site expects 5", misnamed: "Rename the blood"}
+    reasons = {killed: "lack of memory", short: "has 4 passes, and this site expects 5", misnamed: "Rename it to"}
     for study, reason in reasons.items():
         assert reason in service.wait(study, "failed", 1)["outcomes"][0]["text"]
         (notice,) = (one for one in archive.instances() if one.PatientID == study.patient_id)

@@ -19,7 +19,7 @@ from pgssd.app.service.status import read_status
 
 PORTS = itertools.count(11112)
 ENVIRONMENT = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-ENVIRONMENT["PATH"] += ":/usr/sbin:/sbin"
+ENVIRONMENT["PATH"] = f"/usr/bin:{ENVIRONMENT['PATH']}:/usr/sbin:/sbin"  # pynetdicom has a storescu of its own
 
 _GET = """import sys, urllib.request as web
 sys.stdout.buffer.write(web.urlopen(web.Request(sys.argv[1], headers={"Authorization": sys.argv[2]})).read())"""

@@ -1,33 +1,73 @@
 """Whether all of a study has come."""
 
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from pgssd.app.service.identity import digest
+from pgssd.app.service.outcomes import Basis
 from pgssd.dicom.elements import number, quiet_pydicom, text
 from pgssd.dicom.reader import Reading
+from pgssd.dicom.reading.stacks import Stack
 from pgssd.errors import Refusal
 from pgssd.settings import Settings
 
 
-def require_complete(folder: Path, settings: Settings, expected_passes: int | None, *, last_chance: bool) -> None:
-    """Raise a `Refusal` that more images might resolve.
+def require_complete(
+    folder: Path,
+    settings: Settings,
+    expected_passes: int | None,
+    *,
+    last_chance: bool,
+    since_break: Collection[str] | None = None,
+    known_passes: int = 0,
+) -> tuple[Basis, list[str]]:
+    """The images that a result would rest on, with warnings, or else a `Refusal` that more images might resolve.
 
-    The counts in the headers can be too high, as after a scan that was cut short, so they do not bar the last chance.
+    The counts in the headers can be too high, as after a scan that was cut short, so at the last chance they only warn.
+    After a transfer that broke off, the passes must have gone on in order (`since_break`), or their number must be
+    vouched for: by the site, the settings, the headers, or an earlier result with `known_passes`.
     """
     with quiet_pydicom():
         reading = Reading(folder, settings, settings.passes)
         reading.require_dynamic_fdg()
-        study, passes = reading.study, len(reading.passes.slices)
+        study, passes, stacks = reading.study, len(reading.passes.slices), reading.selection.passes
         if expected_passes and passes < expected_passes and not settings.passes:
             raise Refusal(
                 f"The study has {passes} passes, and this site expects {expected_passes}. Send the others, or name "
                 "the passes to use with --passes."
             )
         study.to_fit(settings.passes, settings.t_star)
-        for stack in () if last_chance else reading.selection.passes + reading.selection.early_bed:
-            frames = number(text(stack.header, "NumberOfTimeSlices")) if stack.volumes > 1 else 1
-            for noun, found, stated in (
-                ("slices", len(stack.columns), stack.stated_slices),
-                ("frames", stack.volumes, frames),
-            ):
-                if found < stated:
-                    raise Refusal(f"Series {stack.number} has {found} of its {stated:.0f} {noun}. Send the others.")
+        shortfalls = list(_shortfalls(stacks + reading.selection.early_bed))
+        if shortfalls and not last_chance:
+            raise Refusal(f"{shortfalls[0]} Send the others.")
+        stated = len(stacks) == 1 and _stated_frames(stacks[0]) == stacks[0].volumes and not shortfalls
+        vouched = expected_passes or settings.passes or stated or passes <= known_passes
+        series = {digest(text(stack.header, "SeriesInstanceUID")) for stack in stacks}
+        if since_break is not None and not vouched and series.isdisjoint(since_break):
+            raise Refusal(
+                f"The transfer broke off, and later passes may be missing after the {passes} that came. Send the "
+                "study again. If these are all, name them with --passes; a site can give --expected-passes."
+            )
+    basis = Basis(
+        passes,
+        blood=False,
+        slices=study.grid.shape[0],
+        early_frames=len(study.early_bed.pass_numbers) if study.early_bed else 0,
+        start_min=round(float(study.start_min.min()), 1),
+        end_min=round(float((study.start_min + study.duration_min).max()), 1),
+    )
+    return basis, [f"This result is from a part of the study. {shortfall}" for shortfall in shortfalls[:1]]
+
+
+def _stated_frames(stack: Stack) -> float:
+    return number(text(stack.header, "NumberOfTimeSlices")) if stack.volumes > 1 else 1
+
+
+def _shortfalls(stacks: Sequence[Stack]) -> Iterator[str]:
+    for stack in stacks:
+        for noun, found, stated in (
+            ("slices", len(stack.columns), stack.stated_slices),
+            ("frames", stack.volumes, _stated_frames(stack)),
+        ):
+            if found < stated:
+                yield f"Series {stack.number} has {found} of its {stated:.0f} {noun}."

@@ -1,9 +1,10 @@
 """Files that a site hands in for one study, in INBOX/PATIENT/STUDY. The service only reads there."""
 
 import hashlib
+import re
 import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,48 +12,65 @@ from urllib.parse import unquote
 
 from pgssd.app.service import durable
 from pgssd.app.service.identity import Identity, digest
-from pgssd.app.service.spool import SpooledStudy
+from pgssd.app.service.screening import is_listed
+from pgssd.app.service.spool import Spool, SpooledStudy
 from pgssd.errors import Refusal
+
+_LITTER = re.compile(
+    r"\..*|~\$.*|.*~|.*\.(tmp|part|crdownload)|.*:Zone\.Identifier|(eh)?thumbs\.db|desktop\.ini|icon\r"
+    r"|__MACOSX|@eaDir|\$RECYCLE\.BIN|System Volume Information|lost\+found",
+    re.IGNORECASE | re.DOTALL,
+)
+"""What file managers, editors and file servers leave in a folder."""
+
+_Studies = dict[SpooledStudy, Identity]
 
 
 @dataclass
 class Matches:
-    """Each study's folder, and why each other one is not used. `doubts` has the studies that one may be meant for."""
+    """Each study's folder, and why each other one is not used.
+
+    `doubts` has the studies that an unused one is likely meant for, and `near` those that share one name with one.
+    """
 
     folders: dict[SpooledStudy, Path] = field(default_factory=dict)
     unused: dict[Path, str] = field(default_factory=dict)
     doubts: dict[SpooledStudy, str] = field(default_factory=dict)
+    near: dict[SpooledStudy, list[Path]] = field(default_factory=lambda: defaultdict(list))
 
     def leave(self, path: Path, reason: str, studies: Iterable[SpooledStudy] = ()) -> None:
         self.unused[path] = reason
         self.doubts |= dict.fromkeys(studies, reason)
 
 
-def match(inbox: Path, studies: Sequence[SpooledStudy]) -> Matches:
+def match(
+    inbox: Path, studies: Sequence[SpooledStudy], is_static: Callable[[SpooledStudy], bool] = is_listed
+) -> Matches:
     """A folder is used if its two names fit exactly one study. Names are compared; no header becomes a path."""
-    by_patient: dict[str, dict[SpooledStudy, Identity]] = defaultdict(dict)
-    for study in studies:
-        with suppress(OSError, ValueError):  # just removed, or damaged
-            identity = study.identity
-            by_patient[identity.patient_id][study] = by_patient[study.key][study] = identity
-    matches, found = Matches(), defaultdict(list)
-    for patient in _visible(inbox):
-        own = by_patient[unquote(patient.name)]
+    matches, found, patients = Matches(), defaultdict(list), _visible(inbox)
+    by_patient, by_study = _index(studies if patients else ())
+    for patient in patients:
+        own = by_patient[_bare(unquote(patient.name))]
         try:
             paths = _visible(patient)
         except OSError:
-            matches.leave(patient, "it is no folder that the service can read", own)
+            named = [by_patient[bare] | by_study[bare] for bare in _stems(patient)]
+            matches.leave(patient, "it is no folder that the service can read", (one for some in named for one in some))
             continue
         for path in paths:
-            fitting = [study for study, one in own.items() if unquote(path.name) in (one.study_uid, one.accession)]
+            namesakes = by_study[_bare(unquote(path.name))]
             if not path.is_dir():
-                matches.leave(path, "it does not lie in a study's folder", own)
-            elif len(fitting) == 1:
+                matches.leave(path, "it does not lie in a study's folder", own | by_study[_bare(unquote(patient.name))])
+            elif len(fitting := _fitting(path, own, is_static)) == 1:
                 found[fitting[0]].append(path)
             elif fitting:
                 matches.leave(path, "it fits several studies, unless the study's key replaces PATIENT", fitting)
+            elif alike := own.keys() & namesakes.keys():
+                matches.leave(path, "its names are spelt otherwise than the study's", alike)
             else:
                 matches.leave(path, "it fits no study in the spool")
+                for study in own | namesakes:
+                    matches.near[study].append(path)
     for study, paths in found.items():
         if len(paths) == 1:
             matches.folders[study] = paths[0]
@@ -62,13 +80,57 @@ def match(inbox: Path, studies: Sequence[SpooledStudy]) -> Matches:
     return matches
 
 
+def _index(studies: Iterable[SpooledStudy]) -> tuple[dict[str, _Studies], dict[str, _Studies]]:
+    """The studies by the bare forms of their two names."""
+    by_patient: dict[str, _Studies] = defaultdict(dict)
+    by_study: dict[str, _Studies] = defaultdict(dict)
+    for study in studies:
+        with suppress(OSError, ValueError):  # just removed, or damaged
+            one = study.identity
+            for index, names in (by_patient, (one.patient_id, study.key)), (by_study, (one.study_uid, one.accession)):
+                for name in filter(None, names):
+                    index[_bare(name)][study] = one
+    return by_patient, by_study
+
+
+def _fitting(path: Path, studies: _Studies, is_static: Callable[[SpooledStudy], bool]) -> list[SpooledStudy]:
+    """Case and outer spaces count only where they tell studies apart. A static study yields to a dynamic one."""
+    patient, name = unquote(path.parent.name), unquote(path.name)
+    spellings: tuple[Callable[[str], str], ...] = (str, lambda text: text.strip().casefold())
+    for spelt in spellings:
+        if fitting := [
+            study
+            for study, one in studies.items()
+            if spelt(patient) in map(spelt, (one.patient_id, study.key))
+            and spelt(name) in map(spelt, (one.study_uid, one.accession))
+        ]:
+            return [study for study in fitting if len(fitting) == 1 or not is_static(study)] or fitting
+    return []
+
+
+def _bare(name: str) -> str:
+    """A name without what people vary: case, punctuation and leading zeros."""
+    return re.sub(r"[\W_]", "", name.casefold()).lstrip("0") or name
+
+
+def _stems(path: Path) -> set[str]:
+    """The names that a stray file may be meant to bear, as in A1.csv and A1_blood.csv."""
+    stem = unquote(path.stem)
+    return set(map(_bare, (unquote(path.name), stem, *re.split(r"[\s_]+", stem))))
+
+
 def _visible(folder: Path) -> list[Path]:
     """Links are left out, since one could lead to another patient's files."""
-    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and not path.is_symlink())
+    return sorted(path for path in folder.iterdir() if not (_LITTER.fullmatch(path.name) or path.is_symlink()))
 
 
 def files(folder: Path) -> list[Path]:
     return [path for path in _visible(folder) if path.is_file()] if folder.exists() else []
+
+
+def copies(study: SpooledStudy) -> list[Path]:
+    """All that has been taken into the spool for a study."""
+    return sorted(study.given.glob("*"))
 
 
 def stamp(folder: Path) -> str:
@@ -79,8 +141,8 @@ def stamp(folder: Path) -> str:
         return ""
 
 
-def content_digest(folder: Path) -> str:
-    return digest([(path.name, hashlib.sha256(path.read_bytes()).hexdigest()) for path in files(folder)])
+def content_digest(paths: Iterable[Path]) -> str:
+    return digest([(path.name, hashlib.sha256(path.read_bytes()).hexdigest()) for path in paths])
 
 
 def take(matches: Matches, study: SpooledStudy, work: Path) -> None:
@@ -93,9 +155,10 @@ def take(matches: Matches, study: SpooledStudy, work: Path) -> None:
             )
         return
     try:
-        if any(path.is_symlink() or path.is_dir() for path in folder.glob("[!.]*")):
+        if any(path.is_symlink() or path.is_dir() for path in folder.iterdir() if not _LITTER.fullmatch(path.name)):
             raise Refusal("The study's folder in the inbox holds a folder or a link. Put plain files there.")
-        if content_digest(folder) == content_digest(study.given):
+        study.add_mark("taken", _mark(folder))
+        if content_digest(files(folder)) == content_digest(files(study.given)):
             return
     except PermissionError:
         raise Refusal("The study's files in the inbox cannot be read. Let the service's user read them.") from None
@@ -106,3 +169,22 @@ def take(matches: Matches, study: SpooledStudy, work: Path) -> None:
     with suppress(FileNotFoundError):
         study.given.rename(work / "replaced")
     durable.publish(draft, study.given)
+
+
+def warnings(matches: Matches, study: SpooledStudy, spool: Spool) -> list[str]:
+    """On what is unused in the inbox and may be this study's. A folder that another study has used is not."""
+
+    def may_be_its_own(folder: Path) -> bool:
+        try:
+            return bool(files(folder)) and not spool.marked("taken", _mark(folder))
+        except OSError:
+            return True
+
+    near = () if study in matches.folders else matches.near.get(study, ())
+    if study in matches.doubts or any(map(may_be_its_own, near)):
+        return ["Something in the inbox may be for this study and is not used. `pgssd serve --status` names it."]
+    return []
+
+
+def _mark(folder: Path) -> str:
+    return digest(folder.parts[-2:], content_digest(files(folder)))

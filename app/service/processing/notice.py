@@ -10,9 +10,9 @@ from pydicom import Dataset
 
 from pgssd import RESEARCH_USE, __version__
 from pgssd.app.service.spool import SpooledStudy
-from pgssd.app.unattended import OWN_SETTINGS
 from pgssd.dicom.writing.documents import first_image, write_pdf
 from pgssd.dicom.writing.output import dataset
+from pgssd.own_settings import OWN_SETTINGS
 from pgssd.report.page import GREY, LEFT, LINE, RIGHT, STYLE, TOP, Page, wrap
 
 _REQUIRED_EVEN_IF_EMPTY = (
@@ -52,7 +52,7 @@ def _render(study: SpooledStudy, reason: str) -> bytes:
     }
     with matplotlib.rc_context(STYLE):
         page, y = Page(), TOP
-        page.text(LEFT, 14, "Dynamic FDG PET: no Patlak result", size=12, weight="bold")
+        page.text(LEFT, 14, "Dynamic PET: no Patlak result", size=12, weight="bold")
         page.text(RIGHT, 14, RESEARCH_USE, ha="right", weight="bold")
         for heading, text in sections.items():
             page.heading(LEFT, y, heading)

@@ -1,9 +1,9 @@
 """The C-ECHO and C-STORE provider."""
 
 import logging
+import math
 import socket
 import threading
-from collections.abc import Callable
 from functools import partial
 from ssl import SSLContext
 from typing import Any
@@ -11,11 +11,14 @@ from typing import Any
 from pydicom import uid
 from pynetdicom import evt
 from pynetdicom.events import Event
+from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import RequestHandler, ThreadedAssociationServer
 
 from pgssd.app.service.network import TCP_HANDLERS, new_entity
 from pgssd.app.service.receiving.callers import Listener
+from pgssd.app.service.receiving.intake import Intake
+from pgssd.dicom.reading.scan import PET_CLASSES
 from pgssd.errors import Refusal
 
 _MAX_ASSOCIATIONS = 32
@@ -24,21 +27,28 @@ _CALLER_NOT_RECOGNISED = (0x01, 0x01, 0x03)
 _PREFERRED_SYNTAXES = (
     *(uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.JPEGLosslessSV1, uid.JPEGLossless),
     *(uid.JPEGLSLossless, uid.JPEG2000Lossless, uid.RLELossless, uid.DeflatedExplicitVRLittleEndian),
-    uid.ExplicitVRBigEndian,
+    *(uid.ExplicitVRBigEndian, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL),
 )
+_MAYBE_LOSSLESS = (uid.JPEG2000, uid.HTJ2K, uid.JPEGLSNearLossless)
+_READABLE = (*_PREFERRED_SYNTAXES, *_MAYBE_LOSSLESS)
 
 logger = logging.getLogger(__name__)
 
 
-def start_receiver(listener: Listener, store: Callable[[Event], int]) -> None:
-    """Listen in threads of its own, until the process ends."""
+def start_receiver(listener: Listener, intake: Intake) -> ThreadedAssociationServer:
+    """Listen in threads of its own."""
     entity = new_entity()
     entity.add_supported_context(Verification)
     entity.require_called_aet, entity.maximum_associations = True, _MAX_ASSOCIATIONS
     try:
         server = entity.make_server(
             (listener.address, listener.port),
-            evt_handlers=[*TCP_HANDLERS, (evt.EVT_REQUESTED, _negotiate, [listener]), (evt.EVT_C_STORE, store)],
+            evt_handlers=[
+                *TCP_HANDLERS,
+                (evt.EVT_REQUESTED, _negotiate, [listener]),
+                (evt.EVT_C_STORE, intake.store),
+                (evt.EVT_ACSE_RECV, intake.note_release),
+            ],
             server_class=_Server,
             request_handler=partial(_Connection, listener.context),
         )
@@ -48,6 +58,7 @@ def start_receiver(listener: Listener, store: Callable[[Event], int]) -> None:
             "Choose another --port or --listen."
         ) from None
     threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server
 
 
 class _Server(ThreadedAssociationServer):
@@ -82,13 +93,24 @@ def _negotiate(event: Event, listener: Listener) -> None:
             logger.warning("The caller %r at %s is rejected: --allow does not name it.", title, address)
         elif request.called_ae_title != association.acceptor.ae_title:
             logger.warning("The caller %r at %s is rejected: it called %r.", title, address, request.called_ae_title)
-        for context in request.presentation_context_definition_list:  # pynetdicom takes the first, even a lossy one
-            context.transfer_syntax.sort(key=_rank)
+        _choose_syntaxes(request.presentation_context_definition_list)
+        association.network_timeout_response = "A-RELEASE"  # a sender that is only idle answers, and has not broken off
     finally:  # pynetdicom swallows an exception here and goes on, which must not admit anyone
         if not admitted:
             association.acse.send_reject(*_CALLER_NOT_RECOGNISED)
             association.kill()
 
 
-def _rank(syntax: uid.UID) -> int:
-    return _PREFERRED_SYNTAXES.index(syntax) if syntax in _PREFERRED_SYNTAXES else len(_PREFERRED_SYNTAXES)
+def _choose_syntaxes(contexts: list[PresentationContext]) -> None:
+    """Reject PET that could not be read, so that its sender falls back. What may be lossy is a last resort.
+
+    pynetdicom accepts the first syntax of any storage context. As one for Verification, a context is rejected for its
+    transfer syntaxes, and the answer does not name the abstract syntax.
+    """
+    for context in contexts:
+        context.transfer_syntax.sort(key=lambda syntax: _READABLE.index(syntax) if syntax in _READABLE else math.inf)
+    lossless = {one.abstract_syntax for one in contexts if set(one.transfer_syntax) & set(_PREFERRED_SYNTAXES)}
+    for context in contexts:
+        taken = _PREFERRED_SYNTAXES if context.abstract_syntax in lossless else _READABLE
+        if context.abstract_syntax in PET_CLASSES and not set(context.transfer_syntax) & set(taken):
+            context.abstract_syntax = Verification

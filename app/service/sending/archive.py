@@ -1,9 +1,12 @@
 """Where results go."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Protocol
+
+from pydicom.filereader import read_file_meta_info
+from pydicom.uid import UID
 
 from pgssd.app.service.network import ae_title
 from pgssd.app.service.tls import Tls
@@ -12,11 +15,23 @@ from pgssd.errors import Refusal
 ALREADY_STORED = 0x0111
 """The status with which some archives answer an instance that they have."""
 
+OUT_OF_RESOURCES = range(0xA700, 0xA800)
+
+Encoding = tuple[UID, UID]
+"""A SOP class and a transfer syntax."""
+
 _PEER = re.compile(r"(?P<title>[^@/]+)@(?:\[(?P<address>[0-9a-fA-F:.]+)\]|(?P<host>[\w.-]+)):(?P<port>\d{1,5})")
 
 
 class Undelivered(Exception):
-    """Some files were not stored. The message is fit for the log and the status."""
+    """Some files were not stored. The message is fit for the log and the status, so it never quotes the archive.
+
+    `refused` are the files that the archive answered with a failure, or at which it stopped answering.
+    """
+
+    def __init__(self, message: str, refused: Collection[Path] = ()) -> None:
+        super().__init__(message)
+        self.refused = refused
 
 
 class Archive(Protocol):
@@ -25,7 +40,16 @@ class Archive(Protocol):
         """Its address, without credentials."""
 
     def send(self, paths: Sequence[Path]) -> Iterator[Path]:
-        """Yield each file that the archive confirms, and raise `Undelivered` in the end if any is left."""
+        """Yield each file that the archive confirms, and raise `Undelivered` in the end if any is left.
+
+        Several threads may send at once.
+        """
+
+
+def encodings(paths: Sequence[Path]) -> dict[Path, Encoding]:
+    """One file is read in each folder, since a folder of results holds series of one kind."""
+    metas = {folder: read_file_meta_info(path) for folder, path in {path.parent: path for path in paths}.items()}
+    return {path: (metas[path.parent].MediaStorageSOPClassUID, metas[path.parent].TransferSyntaxUID) for path in paths}
 
 
 def choose_archive(send_to: str, tls: Tls) -> Archive:
