@@ -42,7 +42,7 @@ def simulations(count: int, seed: int) -> Sources:
         simulation = random_study(rng, crisp=140 <= place < 200, detailed=place >= 200)
         return simulation.study, Patlak.for_study(simulation.study, simulation.input_function)
 
-    loaders = {f"simulated-{seed}-{index}": partial(load, index) for index in range(count)}
+    loaders = {f"simulated-v2-{seed}-{index}": partial(load, index) for index in range(count)}
     return Sources(dict(loaders), f"{count} simulated studies")
 
 

@@ -19,6 +19,20 @@ Labels = NDArray[np.uint8]
 
 
 @dataclass(frozen=True, eq=False)
+class FaintLesion:
+    """A change of some `voxels` that lies on the Patlak line and leaves their tissue's own kinetics in place.
+
+    It changes Ki by `ki_per_min`, and the mean frame as much as a Ki of `uptake_per_min` alone would. The intercept
+    makes up the difference.
+    """
+
+    kind: str
+    ki_per_min: float
+    uptake_per_min: float
+    voxels: tuple[NDArray[np.intp], ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Anatomy:
     """`labels` holds a Tissue or a lesion's number, on `grid`, feet first in the array.
 
@@ -30,6 +44,7 @@ class Anatomy:
     grid: Grid
     liver_section: Labels
     suv: Array | None = None
+    faint_lesions: tuple[FaintLesion, ...] = ()
 
     @property
     def lesion_count(self) -> int:

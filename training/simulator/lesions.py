@@ -1,9 +1,11 @@
 """Lesions of many sizes and shapes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from pgssd.models.sampling import log_uniform
@@ -35,14 +37,21 @@ def add_lesions(anatomy: Anatomy, rng: Generator, count: int) -> Anatomy:
             view = labels[box]
             if view.max() >= FIRST_LESION or np.isin(view, _KEEP_CLEAR).any() or (view == Tissue.AIR).mean() > 0.1:
                 continue
-            offsets_mm = (np.moveaxis(np.mgrid[box], 0, -1) - centre + rng.uniform(-0.5, 0.5, 3)) * spacing
-            stretch = np.exp(rng.normal(0, 0.2, 3))
-            axes = Rotation.from_quat(rng.normal(size=4)).as_matrix() * stretch / stretch.prod() ** (1 / 3)
-            distance = np.linalg.norm(offsets_mm @ axes, axis=-1) / radius_mm
-            distance *= np.exp(0.14 * random_field(rng, view.shape, anatomy.grid.spacing_mm, radius_mm).numpy())
+            distance = irregular_distance(box, centre, radius_mm, anatomy.grid.spacing_mm, rng)
             view[distance <= max(1, distance.min())] = label
             if volume_ml > 6 and rng.random() < 0.5:
                 view[distance < rng.uniform(0.4, 0.7)] = Tissue.FLUID
             label += 1
             break
     return replace(anatomy, labels=labels)
+
+
+def irregular_distance(
+    box: tuple[slice, ...], centre: NDArray[np.intp], radius_mm: float, spacing_mm: Sequence[float], rng: Generator
+) -> NDArray[np.float64]:
+    """For the voxels of a box, a distance from the centre that is 1 on the surface of a stretched, bumpy sphere."""
+    offsets_mm = (np.moveaxis(np.mgrid[box], 0, -1) - centre + rng.uniform(-0.5, 0.5, 3)) * spacing_mm
+    stretch = np.exp(rng.normal(0, 0.2, 3))
+    axes = Rotation.from_quat(rng.normal(size=4)).as_matrix() * stretch / stretch.prod() ** (1 / 3)
+    distance = np.linalg.norm(offsets_mm @ axes, axis=-1) / radius_mm
+    return distance * np.exp(0.14 * random_field(rng, distance.shape, spacing_mm, radius_mm).numpy())

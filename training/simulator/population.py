@@ -6,6 +6,7 @@ from numpy.random import Generator
 from pgssd.models.sampling import log_uniform
 from pgssd.training.simulator.bodies import random_body
 from pgssd.training.simulator.detail import add_detail
+from pgssd.training.simulator.faint_lesions import add_random_faint_lesions
 from pgssd.training.simulator.lesions import add_lesions
 from pgssd.training.simulator.protocol import Protocol
 from pgssd.training.simulator.reconstruction import FilteredPoisson, Osem, Reconstruction
@@ -40,7 +41,8 @@ def random_study(rng: Generator, *, crisp: bool = False, detailed: bool = False)
         texture_mm=log_uniform(rng, 8, 25),
     )
     lesions = int(rng.integers(0, int(length_mm / 5)))
-    return simulate(add_lesions(add_detail(body, rng) if detailed else body, rng, lesions), scan, rng)
+    body = add_lesions(add_detail(body, rng) if detailed else body, rng, lesions)
+    return simulate(add_random_faint_lesions(body, rng, int(rng.integers(0, int(length_mm / 6)))), scan, rng)
 
 
 def _random_protocol(rng: Generator) -> Protocol:

@@ -12,7 +12,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from pgssd.kinetics.input_function import InputFunction, frame_mean
-from pgssd.study import TYPICAL_SUV_PER_BQ_ML, Study
+from pgssd.study import DEFAULT_T_STAR_MIN, F18_HALF_LIFE_MIN, TYPICAL_SUV_PER_BQ_ML, Study
 from pgssd.study.frames import ALL, ArrayFrames
 from pgssd.training.simulator.anatomy import Anatomy, Labels, random_field
 from pgssd.training.simulator.protocol import EARLY_BED_MIN, Protocol
@@ -79,6 +79,7 @@ def simulate(anatomy: Anatomy, scan: Scan, rng: Generator) -> Simulation:
     last_min = start_min[-1].mean() + duration_min[-1].mean() / 2
     last_pass = curves[..., round(last_min / STEP_MIN)].sum(axis=1)
     exposure = _calibrate(anatomy, scan, last_pass, rng) if scan.noise_level else 1.0
+    faint = _faint_parameters(anatomy, plasma, start_min, duration_min)
 
     def acquire(slices: slice, start: NDArray[np.float64], duration: NDArray[np.float64], noisy: bool) -> Study:
         labels = anatomy.labels[slices]
@@ -91,9 +92,12 @@ def simulate(anatomy: Anatomy, scan: Scan, rng: Generator) -> Simulation:
         counts = exposure * counts * scan.protocol.sensitivity(len(labels), spacing_mm[0])
         means = np.array([[frame_mean(time_min, curve, start, duration) for curve in pair] for pair in curves])
         index, mu_per_mm = torch.from_numpy(labels).flatten(1).long(), _attenuation(labels)
+        design = torch.from_numpy(np.stack(plasma.frame_means(start, duration), axis=1)).float()[..., None, None]
         for number, table in enumerate(torch.from_numpy(means).float().permute(2, 1, 3, 0).clamp(min=0)):
             free, trapped = (values.gather(1, index).view(labels.shape) for values in table)
             activity = free * uptake[0, slices] + trapped * uptake[1, slices]
+            if faint is not None:
+                activity.add_((design[number] * faint[:, slices]).sum(dim=0)).clamp_(min=0)
             pass_counts = torch.from_numpy(counts[number]).float()
             frames[number] = scan.reconstruction(activity, mu_per_mm, pass_counts, spacing_mm, rng if noisy else None)
         return study
@@ -104,6 +108,22 @@ def simulate(anatomy: Anatomy, scan: Scan, rng: Generator) -> Simulation:
         lengths = np.tile(np.array(EARLY_BED_MIN)[:, None], bed.stop - bed.start)
         study = replace(study, early_bed=acquire(bed, lengths.cumsum(axis=0) - lengths, lengths, scan.noise_level > 0))
     return Simulation(study, plasma, anatomy, scan, lambda: acquire(ALL, start_min, duration_min, False))
+
+
+def _faint_parameters(
+    anatomy: Anatomy, plasma: InputFunction, start_min: NDArray[np.float64], duration_min: NDArray[np.float64]
+) -> Tensor | None:
+    """The Ki and the intercept that faint lesions add. The mean frame is that of the fit, by about its weights."""
+    if not anatomy.faint_lesions:
+        return None
+    integral, level = plasma.frame_means(start_min, duration_min)
+    weights = duration_min * 2 ** (-start_min / F18_HALF_LIFE_MIN) * (start_min + duration_min > DEFAULT_T_STAR_MIN)
+    patlak_time_min = (weights * integral).sum() / (weights * level).sum()
+    ki, intercept = parameters = np.zeros((2, *anatomy.grid.shape), np.float32)
+    for lesion in anatomy.faint_lesions:
+        ki[lesion.voxels] = lesion.ki_per_min
+        intercept[lesion.voxels] = (lesion.uptake_per_min - lesion.ki_per_min) * patlak_time_min
+    return torch.from_numpy(parameters)
 
 
 def _by_label(labels: Labels, values: dict[Tissue, float], default: float) -> Tensor:
