@@ -13,18 +13,8 @@ demo: install
 test: install peers
 	$(BIN)/pytest
 
-TRAIN := $(BIN)/pgssd train --cache runs/cohort --device cpu
-TRAIN_IN_TWO := $(BIN)/torchrun --standalone --nproc-per-node 2 --no-python $(TRAIN)
-weights: runs/shipped/weights.safetensors
-
-runs/first/weights.safetensors: | $(INSTALLED)
-	$(TRAIN_IN_TWO) -o $(@D) --studies 200 --steps 13000 --lesion-weight 0.26
-
-runs/second/weights.safetensors: runs/first/weights.safetensors
-	$(TRAIN) -o $(@D) --from $< --studies 200 --steps 1000 --lesion-weight 0.34
-
-runs/shipped/weights.safetensors: runs/second/weights.safetensors
-	$(TRAIN_IN_TWO) -o $(@D) --from $< --studies 340 --steps 12000 --learning-rate 0.0007
+weights: install
+	OMP_NUM_THREADS=1 $(BIN)/pgssd train -o runs/shipped --cache runs/cohort --device cpu
 
 lint: install
 	$(BIN)/ruff check

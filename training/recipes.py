@@ -48,7 +48,7 @@ class Recipe(nn.Module):
 class HeldOutFrames(Recipe):
     """The default recipe: predict frames that were not shown, stay near the Patlak line, and keep what was added.
 
-    Any estimate of least squared error shrinks what is faint. The two shrinkage terms push the other way: harder on
+    Any estimate of least squared error shrinks what is faint. The shrinkage terms push the other way: harder on
     wide lesions, whose errors the other terms weigh more, and in large voxels, where a lesion has few.
     """
 
@@ -58,18 +58,21 @@ class HeldOutFrames(Recipe):
         trial = HeldOutTrial.draw(patch, rng)
         output = self.network(trial.inputs, trial.seen.patlak, patch.spacing_mm)
         in_frames, in_ki = trial.prediction_errors(output)
-        gaps, (curve_errors, curve_losses) = trial.lesion_gaps(output), trial.curve_gaps(output)
-        voxels = gaps.new_tensor([int(region.count_nonzero()) for region in trial.virtual.lesions])
+        ki_change, (curve_errors, curve_losses) = trial.ki_change(output), trial.curve_errors(output)
+        bias, (faint_bias, faint_losses) = trial.lesion_bias(ki_change), trial.faint_lesion_bias(ki_change)
         voxel_mm = math.prod(patch.spacing_mm) ** (1 / 3)
-        pushes = (voxels ** (1 / 3) * voxel_mm / 10).sqrt() * voxel_mm / 3
+        width_mm = trial.virtual.lesions.count_nonzero(dim=1) ** (1 / 3) * voxel_mm
+        emphasis = (width_mm / 10).sqrt() * voxel_mm / 3
         return {
             "held_out_frames": in_frames,
             "held_out_ki": 5 * in_ki,
             "patlak": 2 * trial.patlak_error(output),
-            "virtual_lesions": 0.15 * _huber(gaps, 0.1),
-            "lesion_shrinkage": -self.lesion_weight * (gaps.clamp(-1, 0.1) * pushes).sum(),
+            "virtual_lesions": 0.15 * _huber(bias, 0.1),
+            "lesion_shrinkage": -self.lesion_weight * (bias.clamp(-1, 0.1) * emphasis).sum(),
+            "faint_lesions": 0.25 * _huber(faint_bias, 0.15),
+            "faint_lesion_shrinkage": self.lesion_weight * faint_losses.clamp(-0.1, 1).sum(),
             "virtual_curves": 3 * curve_errors.sum(),
-            "curve_ki": 0.5 * _huber(trial.curve_ki_gaps(output), 0.5),
+            "curve_ki": 0.5 * _huber(trial.curve_ki_bias(ki_change), 0.5),
             "curve_shrinkage": 0.9 * curve_losses.clamp(-0.1, 1).sum(),
         }
 
@@ -121,8 +124,8 @@ class CountMatched(Recipe):
         return {"supervised": mse_loss(output, static)}
 
 
-def _huber(gaps: Tensor, knee: float) -> Tensor:
-    return smooth_l1_loss(gaps, torch.zeros_like(gaps), reduction="sum", beta=knee)
+def _huber(errors: Tensor, knee: float) -> Tensor:
+    return smooth_l1_loss(errors, torch.zeros_like(errors), reduction="sum", beta=knee)
 
 
 def _from(target: float, scores: Tensor) -> Tensor:

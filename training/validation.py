@@ -39,6 +39,6 @@ def validate(
         output = network(inputs, patlak, trial.seen.spacing_mm)
         both = (output, patlak.predict(patlak.fit(inputs)))
         errors += torch.stack([trial.prediction_errors(frames)[0] for frames in both]).cpu()
-        gaps += trial.lesion_gaps(output).tolist()
+        gaps += trial.lesion_bias(trial.ki_change(output)).tolist()
     scores = {"held_out_error": float(errors[0] / errors[1])}
     return scores | ({"lesion_recovery": 1 + float(np.median(gaps))} if gaps else {})

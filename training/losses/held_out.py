@@ -1,6 +1,7 @@
 """Judging a denoiser without clean images: frames that it was not shown, and structures that were added."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -47,7 +48,7 @@ class HeldOutTrial:
         interpolation = np.transpose([np.interp(held_at, seen_at, one) for one in np.eye(count)])
         return cls(seen, held, virtual, variance, precision, patch.frames.new_tensor(interpolation))
 
-    @property
+    @cached_property
     def inputs(self) -> Tensor:
         return self.seen.frames + self.virtual.signal + self.virtual.noise
 
@@ -72,27 +73,36 @@ class HeldOutTrial:
         residuals = self.seen.patlak.residuals(output - self.virtual.signal)
         return (self.precision * self.seen.patlak.frame_weights * residuals.square()).mean()
 
-    def lesion_gaps(self, output: Tensor) -> Tensor:
-        """Per virtual lesion, the network's mean Ki less the conventional one, over the lesion's own."""
-        change, own = self.seen.patlak.ki(output - self.inputs), self.seen.patlak.ki(self.virtual.signal)
-        gaps = [(change * part).sum() / ((own * part).sum().abs() + _TYPICAL_KI) for part in self.virtual.lesions]
-        return torch.stack(gaps) if gaps else output.new_zeros(0)
+    def lesion_bias(self, ki_change: Tensor) -> Tensor:
+        """Per virtual lesion, the change of its mean Ki over the lesion's own."""
+        own = self.virtual.lesions @ self.seen.patlak.ki(self.virtual.signal).flatten()
+        return self.virtual.lesions @ ki_change / (own.abs() + _TYPICAL_KI)
 
-    def curve_ki_gaps(self, output: Tensor) -> Tensor:
-        """Per virtual curve, the network's mean Ki less the conventional one, over a voxel's standard error."""
-        patlak = self.seen.patlak
-        scores = patlak.ki(output - self.inputs) * (self.variance * patlak.covariance[:, :1, :1].float()).rsqrt()
-        return torch.stack([(scores * part).sum() for part in self.virtual.curves] or [output.new_zeros(())])
+    def faint_lesion_bias(self, ki_change: Tensor) -> tuple[Tensor, Tensor]:
+        """Per faint lesion, the change of its mean Ki over its size, and the share of its own Ki that was lost.
 
-    def curve_gaps(self, output: Tensor) -> tuple[Tensor, Tensor]:
+        Two standard errors are added to the size, so that a lesion which the data hardly show counts for less.
+        """
+        faint = self.virtual.faint
+        bias = faint.regions @ ki_change / (faint.sizes + 2 * faint.errors)
+        return bias, -bias * faint.ki / faint.sizes
+
+    def curve_ki_bias(self, ki_change: Tensor) -> Tensor:
+        """Per virtual curve, the change of its mean Ki over a voxel's standard error."""
+        precision = (self.variance * self.seen.patlak.covariance[:, :1, :1].float()).rsqrt()
+        return self.virtual.curves @ (ki_change * precision.flatten())
+
+    def ki_change(self, output: Tensor) -> Tensor:
+        """The network's Ki less the conventional one, by voxel."""
+        return self.seen.patlak.ki(output - self.inputs).flatten()
+
+    def curve_errors(self, output: Tensor) -> tuple[Tensor, Tensor]:
         """Per virtual curve, from its region's mean over time: the squared change over the curve's own square, and
         the share of its departure from the Patlak line that was lost."""
-        if not self.virtual.curves:
-            return output.new_zeros(0), output.new_zeros(0)
-        regions, signal = torch.stack(self.virtual.curves).flatten(1), self.virtual.signal
-        change, own, off_line = (
-            regions @ frames[0].flatten(1).T
-            for frames in (output - self.inputs, signal, self.seen.patlak.residuals(signal))
+        signal = self.virtual.signal
+        found, given, own, off_line = (
+            self.virtual.curves @ frames[0].flatten(1).T
+            for frames in (output, self.inputs, signal, self.seen.patlak.residuals(signal))
         )
-        squares = change.square().mean(dim=1) / (own.square().mean(dim=1) + 0.3)
-        return squares, -(change * off_line).mean(dim=1) / (off_line.square().mean(dim=1) + 0.1)
+        squares = (found - given).square().mean(dim=1) / (own.square().mean(dim=1) + 0.3)
+        return squares, ((given - found) * off_line).mean(dim=1) / (off_line.square().mean(dim=1) + 0.1)

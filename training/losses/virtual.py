@@ -13,9 +13,28 @@ from pgssd.models.patch import Patch
 from pgssd.models.sampling import log_uniform
 from pgssd.smoothing import FWHM_PER_SIGMA, blur
 
-_LESIONS_PER_PATCH = 1.3
+_LESIONS_PER_PATCH = 1.2
+_FAINT_LESIONS_PER_PATCH = 2.0
 _CURVES_PER_PATCH = 0.9
 _TUBES = 0.5
+
+_FAINT_SCORES = (2.5, 14.0)
+"""A faint lesion's size, in standard errors of its own mean Ki."""
+
+_KI_ONLY, _COLD = 0.75, 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class FaintLesions:
+    """Per lesion: its region, the change of its mean Ki, that mean's standard error, and its `sizes`.
+
+    A lesion's size is its change of Ki, or for one that shows in SUV alone, the Ki that would be as bright.
+    """
+
+    regions: Tensor
+    ki: Tensor
+    errors: Tensor
+    sizes: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,40 +42,86 @@ class Virtual:
     """`signal` and its own `noise` are shaped like a batch of one patch, and `variance` like a noise map.
 
     Lesions lie on the Patlak line, and curves rise and fall off it. Each is listed by its region, as weights that sum
-    to 1.
+    to 1, with axes (structure, voxel).
     """
 
     signal: Tensor
     noise: Tensor
     variance: Tensor
-    lesions: list[Tensor]
-    curves: list[Tensor]
+    lesions: Tensor
+    curves: Tensor
+    faint: FaintLesions
 
     @classmethod
     def draw(cls, patch: Patch, measured: Noise, rng: Generator) -> "Virtual":
-        spacing_mm, passes = np.array(patch.spacing_mm), len(patch.frames)
-        activity = measured.activity[0, 0]
-        grain = noise_grain(patch, measured)
-        places = activity.sqrt().flatten().cumsum(dim=0)
-        lesions, curves = rng.poisson((_LESIONS_PER_PATCH, _CURVES_PER_PATCH))
-        signal, regions = torch.zeros_like(patch.frames), []
+        shapes, design = _Shapes(patch, measured, rng), patch.patlak.design
+        lesions, curves, faint_count = rng.poisson((_LESIONS_PER_PATCH, _CURVES_PER_PATCH, _FAINT_LESIONS_PER_PATCH))
+        signal, regions = torch.zeros_like(patch.frames), patch.frames.new_zeros(lesions + curves, shapes.voxels)
         for index in range(lesions + curves):
-            place = int(torch.searchsorted(places, places[-1] * rng.random()))
-            centre = np.unravel_index(place, activity.shape) + rng.uniform(-0.5, 0.5, 3)
             if index < lesions:
                 radii_mm = log_uniform(rng, 3.5, 18) * np.exp(rng.normal(0, 0.2, 3))
-                parameters = patch.patlak.design.new_tensor([log_uniform(rng, 0.003, 0.05), rng.uniform(-0.1, 0.7)])
-                curve = (patch.patlak.design @ parameters).T.clamp(min=0).float()
+                parameters = design.new_tensor([log_uniform(rng, 0.003, 0.05), rng.uniform(-0.1, 0.7)])
+                curve = (design @ parameters).T.clamp(min=0).float()
             else:
-                radii_mm, suv = _surging(rng, passes)
+                radii_mm, suv = _surging(rng, len(patch.frames))
                 curve = signal.new_tensor(suv)[:, None]
-            region = _ellipsoid(activity.shape, centre, radii_mm / spacing_mm).to(signal)
-            sigma = np.hypot(grain, rng.uniform(1.5, 5.5) / FWHM_PER_SIGMA / spacing_mm)
-            signal += curve[..., None, None] * blur(region, rounded(sigma))
-            regions.append(region / region.sum())
+            regions[index], image = shapes.draw(radii_mm)
+            signal.addcmul_(curve[..., None, None], image)
+        faint, faint_signal = _faint_lesions(patch, measured, shapes, faint_count, rng)
+        activity = signal + faint_signal.mean(dim=0).clamp_(min=0)
         per_suv = measured.variance / measured.activity * log_uniform(rng, 0.6, 3)
-        noise = added_noise(signal, per_suv, grain, patch.patlak, rng)
-        return cls(signal[None], noise, per_suv * signal.mean(dim=0), regions[:lesions], regions[lesions:])
+        noise = added_noise(activity, per_suv, shapes.grain, patch.patlak, rng)
+        variance = per_suv * activity.mean(dim=0)
+        return cls(signal.add_(faint_signal)[None], noise, variance, regions[:lesions], regions[lesions:], faint)
+
+
+class _Shapes:
+    """Ellipsoids at random places, more of them where there is more activity."""
+
+    def __init__(self, patch: Patch, measured: Noise, rng: Generator) -> None:
+        self.activity, self.grain, self.rng = measured.activity[0, 0], noise_grain(patch, measured), rng
+        self.spacing_mm, self.voxels = np.array(patch.spacing_mm), self.activity.numel()
+        self._places = self.activity.sqrt().flatten().cumsum(dim=0)
+
+    def draw(self, radii_mm: np.ndarray) -> tuple[Tensor, Tensor]:
+        """An ellipsoid's weights by voxel, and its image in a scanner."""
+        shape, rng = self.activity.shape, self.rng
+        place = int(torch.searchsorted(self._places, self._places[-1] * rng.random()))
+        centre, radii = np.unravel_index(place, shape) + rng.uniform(-0.5, 0.5, 3), radii_mm / self.spacing_mm
+        axes = zip(np.indices(shape, sparse=True), centre, radii, strict=True)
+        distance = sum(((axis - at) / radius) ** 2 for axis, at, radius in axes)
+        region = torch.from_numpy(distance <= max(1, np.min(distance))).to(self.activity)
+        sigma = np.hypot(self.grain, rng.uniform(1.5, 5.5) / FWHM_PER_SIGMA / self.spacing_mm)
+        return region.flatten() / region.sum(), blur(region, rounded(sigma))
+
+    def noise_in_mean(self, region: Tensor) -> Tensor:
+        """The SD of a region's mean over that of a voxel."""
+        kernel_squares = float((2 * np.sqrt(np.pi) * self.grain).clip(1).prod())
+        return (blur(region.view_as(self.activity), rounded(self.grain)).square().sum() * kernel_squares).sqrt()
+
+
+def _faint_lesions(
+    patch: Patch, measured: Noise, shapes: _Shapes, count: int, rng: Generator
+) -> tuple[FaintLesions, Tensor]:
+    """Hot and cold lesions near the limit of detection, most in Ki alone and the rest in SUV alone, and their frames."""
+    patlak, signal = patch.patlak, torch.zeros_like(patch.frames)
+    regions, (ki, errors, sizes) = signal.new_zeros(count, shapes.voxels), signal.new_zeros(3, count)
+    integral, plasma = patlak.design.float().permute(2, 1, 0)
+    patlak_time = (patlak.weights.T * integral).sum() / (patlak.weights.T * plasma).sum()
+    voxel_sd = (measured.variance[0, 0] * patlak.covariance[:, :1, :1].float()).sqrt().flatten()
+    for index in range(count):
+        region, image = shapes.draw(log_uniform(rng, 4, 15) * np.exp(rng.normal(0, 0.2, 3)))
+        error, recovery = region @ voxel_sd * shapes.noise_in_mean(region), region @ image.flatten()
+        slope, uptake = (1.0, rng.uniform(-0.2, 0.5)) if rng.random() < _KI_ONLY else (rng.normal(0, 0.15), 1.0)
+        sign = -1 if rng.random() < _COLD else 1
+        curve = sign * (slope * integral + (uptake - slope) * float(patlak_time) * plasma)
+        # No frame may lose more activity than it has.
+        most = region @ shapes.activity.flatten() / (-curve.min()).clamp(min=1e-6)
+        height = torch.minimum(log_uniform(rng, *_FAINT_SCORES) * error / recovery, most)
+        signal.addcmul_(height * curve[..., None, None], image)
+        regions[index], errors[index], sizes[index] = region, error, height * recovery
+        ki[index] = sign * slope * sizes[index]
+    return FaintLesions(regions, ki, errors, sizes), signal
 
 
 def _surging(rng: Generator, passes: int) -> tuple[np.ndarray, np.ndarray]:
@@ -69,11 +134,3 @@ def _surging(rng: Generator, passes: int) -> tuple[np.ndarray, np.ndarray]:
     times, heights = rng.uniform(-0.05, 1.05, (count, 1)), rng.uniform(0.3, 1, count)
     surges = heights @ np.exp(-0.5 * ((np.linspace(0, 1, passes) - times) / log_uniform(rng, 0.03, 0.3 / count)) ** 2)
     return radii_mm, log_uniform(rng, 15, 300) / np.median(radii_mm) * (surges + log_uniform(rng, 0.02, 0.5))
-
-
-def _ellipsoid(shape: torch.Size, centre: np.ndarray, radii: np.ndarray) -> Tensor:
-    distance = sum(
-        ((axis - at) / radius) ** 2
-        for axis, at, radius in zip(np.indices(shape, sparse=True), centre, radii, strict=True)
-    )
-    return torch.from_numpy(distance <= max(1, np.min(distance)))
