@@ -30,6 +30,12 @@ def added_noise(signal: Tensor, per_suv: Tensor, grain: NDArray[np.float32], pat
     return noise / noise.std() * (per_suv * signal / patlak.frame_weights).sqrt()
 
 
+def noise_in_mean(weights: Tensor, grain: NDArray[np.float32]) -> Tensor:
+    """The SD of a mean over that of one voxel. Its `weights` are a volume that sums to 1."""
+    kernel_squares = float((2 * np.sqrt(np.pi) * grain).clip(1).prod())
+    return (blur(weights, rounded(grain)).square().sum() * kernel_squares).sqrt()
+
+
 def rounded(sigma: np.ndarray) -> list[float]:
     """To a tenth of a voxel, so that `blur` can reuse its kernels."""
     return sigma.round(1).tolist()

@@ -13,7 +13,7 @@ LESION_WEIGHT = 0.32
 SIMULATIONS = 340
 """A cohort of this size has every kind of simulated study."""
 
-_DEFAULT = {"width": 16, "steps": 24000, "patch": 32, "batch": 2, "learning_rate": 1e-3}
+_DEFAULT = {"width": 16, "steps": 20000, "patch": 32, "batch": 2, "learning_rate": 1e-3}
 _PAPER = {"width": 64, "steps": 2000, "patch": 64, "batch": 1, "learning_rate": 2e-4}
 _FINE_TUNING_STEPS = 1000
 _FINE_TUNING_RATE = 0.1

@@ -79,13 +79,13 @@ class HeldOutTrial:
         return self.virtual.lesions @ ki_change / (own.abs() + _TYPICAL_KI)
 
     def faint_lesion_bias(self, ki_change: Tensor) -> tuple[Tensor, Tensor]:
-        """Per faint lesion, the change of its mean Ki over its size, and the share of its own Ki that was lost.
+        """Per faint lesion, the change of its mean Ki over its size, and the cost of that change.
 
         Two standard errors are added to the size, so that a lesion which the data hardly show counts for less.
         """
         faint = self.virtual.faint
         bias = faint.regions @ ki_change / (faint.sizes + 2 * faint.errors)
-        return bias, -bias * faint.ki / faint.sizes
+        return bias, bias * faint.costs
 
     def curve_ki_bias(self, ki_change: Tensor) -> Tensor:
         """Per virtual curve, the change of its mean Ki over a voxel's standard error."""

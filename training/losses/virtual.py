@@ -7,32 +7,38 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from pgssd.models.added_noise import added_noise, noise_grain, rounded
+from pgssd.models.added_noise import added_noise, noise_grain, noise_in_mean, rounded
 from pgssd.models.noise import Noise
 from pgssd.models.patch import Patch
 from pgssd.models.sampling import log_uniform
 from pgssd.smoothing import FWHM_PER_SIGMA, blur
 
 _LESIONS_PER_PATCH = 1.2
-_FAINT_LESIONS_PER_PATCH = 2.0
+_FAINT_LESIONS_PER_PATCH = 2.5
 _CURVES_PER_PATCH = 0.9
 _TUBES = 0.5
 
-_FAINT_SCORES = (2.5, 14.0)
+_FAINT_SCORES = (2.0, 11.0)
 """A faint lesion's size, in standard errors of its own mean Ki."""
 
-_KI_ONLY, _COLD = 0.75, 0.2
+_KINDS, _KIND_ODDS = ((1, 0), (1, 1), (0, 1)), (0.6, 0.15, 0.25)
+"""The change of Ki and of the mean frame in a Ki-only, an ordinary and an SUV-only lesion."""
+
+_COLD = 0.1
+_FALSE_KI = 0.3
+"""What it costs to gain Ki from brightness, over what it costs to lose Ki."""
 
 
 @dataclass(frozen=True, eq=False)
 class FaintLesions:
-    """Per lesion: its region, the change of its mean Ki, that mean's standard error, and its `sizes`.
+    """Per lesion: its region, the cost of a rise of its mean Ki, that mean's standard error, and its size.
 
-    A lesion's size is its change of Ki, or for one that shows in SUV alone, the Ki that would be as bright.
+    A lesion's size is its change of Ki, or for one that shows in SUV alone, the Ki that would be as bright. Its cost
+    has the sign of the error that a denoiser is prone to: losing the Ki that is there, and finding some in what is bright.
     """
 
     regions: Tensor
-    ki: Tensor
+    costs: Tensor
     errors: Tensor
     sizes: Tensor
 
@@ -94,34 +100,27 @@ class _Shapes:
         sigma = np.hypot(self.grain, rng.uniform(1.5, 5.5) / FWHM_PER_SIGMA / self.spacing_mm)
         return region.flatten() / region.sum(), blur(region, rounded(sigma))
 
-    def noise_in_mean(self, region: Tensor) -> Tensor:
-        """The SD of a region's mean over that of a voxel."""
-        kernel_squares = float((2 * np.sqrt(np.pi) * self.grain).clip(1).prod())
-        return (blur(region.view_as(self.activity), rounded(self.grain)).square().sum() * kernel_squares).sqrt()
-
 
 def _faint_lesions(
     patch: Patch, measured: Noise, shapes: _Shapes, count: int, rng: Generator
 ) -> tuple[FaintLesions, Tensor]:
-    """Hot and cold lesions near the limit of detection, most in Ki alone and the rest in SUV alone, and their frames."""
-    patlak, signal = patch.patlak, torch.zeros_like(patch.frames)
-    regions, (ki, errors, sizes) = signal.new_zeros(count, shapes.voxels), signal.new_zeros(3, count)
-    integral, plasma = patlak.design.float().permute(2, 1, 0)
-    patlak_time = (patlak.weights.T * integral).sum() / (patlak.weights.T * plasma).sum()
-    voxel_sd = (measured.variance[0, 0] * patlak.covariance[:, :1, :1].float()).sqrt().flatten()
+    """Hot and cold lesions of every kind near the limit of detection, and their frames."""
+    signal, voxel_sd = torch.zeros_like(patch.frames), patch.ki_sd(measured).flatten()
+    regions, (costs, errors, sizes) = signal.new_zeros(count, shapes.voxels), signal.new_zeros(3, count)
     for index in range(count):
-        region, image = shapes.draw(log_uniform(rng, 4, 15) * np.exp(rng.normal(0, 0.2, 3)))
-        error, recovery = region @ voxel_sd * shapes.noise_in_mean(region), region @ image.flatten()
-        slope, uptake = (1.0, rng.uniform(-0.2, 0.5)) if rng.random() < _KI_ONLY else (rng.normal(0, 0.15), 1.0)
+        region, image = shapes.draw(log_uniform(rng, 5.5, 14) * np.exp(rng.normal(0, 0.2, 3)))
+        error = region @ voxel_sd * noise_in_mean(region.view_as(image), shapes.grain)
+        recovery = region @ image.flatten()
+        slope, uptake = rng.choice(_KINDS, p=_KIND_ODDS) + rng.normal(0, (0.1, 0.2))
         sign = -1 if rng.random() < _COLD else 1
-        curve = sign * (slope * integral + (uptake - slope) * float(patlak_time) * plasma)
+        curve = sign * patch.curve(ki=slope, uptake=uptake)
         # No frame may lose more activity than it has.
         most = region @ shapes.activity.flatten() / (-curve.min()).clamp(min=1e-6)
         height = torch.minimum(log_uniform(rng, *_FAINT_SCORES) * error / recovery, most)
-        signal.addcmul_(height * curve[..., None, None], image)
+        signal.addcmul_(height * curve, image)
         regions[index], errors[index], sizes[index] = region, error, height * recovery
-        ki[index] = sign * slope * sizes[index]
-    return FaintLesions(regions, ki, errors, sizes), signal
+        costs[index] = sign * (_FALSE_KI * max(uptake - slope, 0) - slope)
+    return FaintLesions(regions, costs, errors, sizes), signal
 
 
 def _surging(rng: Generator, passes: int) -> tuple[np.ndarray, np.ndarray]:
