@@ -4,13 +4,14 @@ import torch
 
 from pgssd.errors import Refusal
 from pgssd.kinetics.patlak import fit_maps
+from pgssd.models.denoisers import load_denoiser
 from pgssd.models.devices import choose_device
-from pgssd.models.filters import Gaussian, HyprLR
+from pgssd.models.filters import Gaussian, GuidedNonLocalMeans, HyprLR
 from pgssd.models.inference import denoise
 from pgssd.models.tiling import Tiling
 from pgssd.models.weights_file import SHIPPED, Weights
 from pgssd.training.evaluation.metrics import lesion_means
-from support.simulated import CPU, abdomen, operator
+from support.simulated import CPU, abdomen, gain, operator
 
 WHOLE, SLABS, TILED = Tiling(10**8), Tiling(500_000), Tiling(48 * 64 * 64)
 
@@ -66,6 +67,14 @@ def test_hypr_keeps_frames_that_share_one_pattern():
     frames = pattern * torch.arange(1, 15)[:, None, None, None]
     patlak = operator(abdomen()).select(slices=[20] * 8)
     torch.testing.assert_close(HyprLR()(frames, patlak, (2, 2, 2)), frames)
+
+
+def test_non_local_means_beats_hypr_and_keeps_an_edge_of_the_mean_frame():
+    simulation = abdomen(voxel_mm=3.0, extent_mm=(480, 580))
+    assert gain(simulation, load_denoiser("nlm")) > gain(simulation, load_denoiser("hypr")) > 1.3
+    patlak, step = operator(simulation).select(slices=[20] * 8), 1 + 9 * (torch.arange(8) >= 4)
+    frames = step + 0.1 * torch.randn(1, 14, 8, 8, 8, generator=torch.Generator().manual_seed(0))
+    assert (GuidedNonLocalMeans()(frames, patlak, (3, 3, 3)) - step).abs().max() < 0.25
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:63", "meta"])

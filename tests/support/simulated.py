@@ -7,7 +7,15 @@ import torch
 
 from pgssd.kinetics.patlak import Patlak, fit_maps
 from pgssd.training.evaluation import metrics
-from pgssd.training.simulator import FilteredPoisson, Protocol, Scan, add_lesions, random_body, simulate
+from pgssd.training.simulator import (
+    FilteredPoisson,
+    Protocol,
+    Scan,
+    add_faint_lesions,
+    add_lesions,
+    random_body,
+    simulate,
+)
 
 CPU = torch.device("cpu")
 
@@ -19,6 +27,13 @@ def abdomen(passes=14, noise=1.0, voxel_mm=4.0, seed=0, reconstruction=None, ext
     body = add_lesions(random_body(rng, (voxel_mm,) * 3, extent_mm=extent_mm), rng, 25)
     protocol = Protocol(pass_min=(70 / passes,) * passes)
     return simulate(body, Scan(protocol, reconstruction or FilteredPoisson(), noise), rng)
+
+
+@cache
+def faint_trunk():
+    """Lungs and liver with faint lesions of every kind, at the paper's noise."""
+    rng = np.random.default_rng([78, 0])
+    return simulate(add_faint_lesions(random_body(rng, (3.3,) * 3, extent_mm=(380, 620)), rng, 150), Scan(), rng)
 
 
 def operator(simulation):

@@ -41,20 +41,32 @@ def test_the_truth_predicts_held_out_frames_better_than_the_fit_or_a_shrunken_tr
 def test_erasing_a_virtual_structure_shows_in_its_gap():
     lesions, curves = [], []
     for trial in trials():
-        assert not trial.lesion_gaps(trial.inputs).any()
-        lesions += trial.lesion_gaps(trial.inputs - trial.virtual.signal).tolist()
-        curves += torch.stack(trial.curve_gaps(trial.inputs - trial.virtual.signal), dim=1).tolist()
+        assert not trial.lesion_bias(trial.ki_change(trial.inputs)).any()
+        lesions += trial.lesion_bias(trial.ki_change(trial.inputs - trial.virtual.signal)).tolist()
+        curves += torch.stack(trial.curve_errors(trial.inputs - trial.virtual.signal), dim=1).tolist()
     assert -1 < np.median(lesions) < -0.6
     assert np.median(curves, axis=0) == pytest.approx([0.8, 0.8], abs=0.2)
 
 
+def test_a_network_that_takes_ki_from_the_mean_frame_pays_for_the_faint_lesions():
+    costs = []
+    for trial in trials():
+        patlak, signal = trial.seen.patlak, trial.virtual.signal
+        by_brightness = patlak.mean_frame(signal) * trial.seen.curve(ki=1, uptake=1)
+        by_brightness /= patlak.mean_frame(trial.seen.curve(ki=1, uptake=1))
+        assert not trial.faint_lesion_bias(trial.ki_change(trial.inputs))[1].any()
+        costs += trial.faint_lesion_bias(trial.ki_change(trial.inputs - signal + by_brightness))[1].tolist()
+    assert len(costs) > 20
+    assert np.median(costs) > 0.3
+
+
 def test_a_change_of_one_standard_error_in_a_virtual_curves_ki_reads_as_one():
     gaps = []
-    for trial in filter(lambda trial: trial.virtual.curves, trials()):
-        patlak, region = trial.seen.patlak, trial.virtual.curves[0]
+    for trial in filter(lambda trial: len(trial.virtual.curves), trials()):
+        patlak, region = trial.seen.patlak, trial.virtual.curves[0].view_as(trial.seen.frames[0])
         sd = (trial.variance[0] * patlak.covariance[:, :1, :1].float()).sqrt()
         shifted = trial.inputs + patlak.predict(torch.cat([sd * (region > 0), 0 * sd]))
-        gaps.append(float(trial.curve_ki_gaps(shifted)[0]))
+        gaps.append(float(trial.curve_ki_bias(trial.ki_change(shifted))[0]))
     assert len(gaps) > 3
     assert gaps == pytest.approx([1] * len(gaps), abs=1e-3)
 

@@ -4,17 +4,22 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 import torch
+from scipy import ndimage
 from scipy.integrate import solve_ivp
 
 from pgssd.kinetics.input_function import feng
 from pgssd.kinetics.patlak import fit_maps
 from pgssd.pipeline import sequence
 from pgssd.settings import Settings
+from pgssd.study import Study
+from pgssd.study.frames import ArrayFrames
+from pgssd.study.grid import Grid
 from pgssd.training.evaluation import metrics
 from pgssd.training.simulator import FilteredPoisson, Osem, Protocol, Tissue, labelled_body, random_body
 from pgssd.training.simulator.detail import add_detail
+from pgssd.training.simulator.measured_noise import MeasuredNoise
 from pgssd.training.simulator.tissues import FIRST_LESION, STEP_MIN, TwoTissue, tissue_curves
-from support.simulated import abdomen, operator
+from support.simulated import abdomen, faint_trunk, operator
 
 TIME_MIN = np.arange(0, 91, STEP_MIN)
 
@@ -122,3 +127,32 @@ def test_conventional_ki_is_unbiased_in_lesions():
     maps = (fit_maps(study.frames, operator(simulation)).ki_per_min for study in (simulation.study, simulation.truth))
     found, true = (metrics.lesion_means(ki, simulation.anatomy).sum() for ki in maps)
     assert found == pytest.approx(true, rel=0.04)
+
+
+def test_faint_lesions_change_ki_and_the_mean_frame_as_their_kind_says():
+    simulation = faint_trunk()
+    patlak = operator(simulation)
+    added = torch.from_numpy(simulation.truth.frames.block() - simulation.background.frames.block())
+    ki, uptake = (
+        patlak.ki(added),
+        (patlak.mean_frame(added) / patlak.mean_frame(patlak.design[..., :1, None].transpose(0, 1)))[0],
+    )
+    for kind, (in_ki, in_mean) in {"Ki-only": (1, 0), "SUV-only": (0, 1)}.items():
+        lesions = [one for one in simulation.anatomy.faint_lesions if one.kind == kind]
+        size = sum(max(one.ki_per_min, one.uptake_per_min) for one in lesions)
+        found = [float(sum(image[one.voxels].mean() for one in lesions)) / size for image in (ki, uptake)]
+        assert len(lesions) > 20
+        assert found == pytest.approx([0.6 * in_ki, 0.6 * in_mean], abs=0.08)  # the scanner's blur takes the rest
+
+
+def test_measured_noise_keeps_the_phantoms_correlation_and_differs_between_passes():
+    rng, (depth, down, across) = np.random.default_rng(0), np.indices((30, 40, 40))
+    inside = (np.hypot(down - 20, across - 20) < 17) & (depth >= 0)
+    noise = ndimage.gaussian_filter1d(rng.normal(size=(2, 30, 40, 40)), 1.5, axis=-1)
+    frames = ArrayFrames((inside * (100 + 10 * noise)).astype(np.float32))
+    phantom = Study(frames, Grid((30, 40, 40), (4, 4, 4)), np.zeros((2, 30)), np.ones((2, 30)), (1, 2))
+    scanner, ones = MeasuredNoise.of(phantom, 5.0), torch.ones(40, 50, 50)
+    first, second = (scanner(ones, ones, torch.ones(40), (4, 4, 4), rng) - 1 for _ in range(2))
+    assert float(first.std()) == pytest.approx(1, abs=0.1)
+    assert (first[..., 1:] * first[..., :-1]).mean() > 0.75 > 0.2 > (first[1:] * first[:-1]).mean()
+    assert abs((first * second).mean()) < 0.15

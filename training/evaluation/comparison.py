@@ -1,21 +1,24 @@
 """Running every method on every case."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
 
-from pgssd.kinetics.patlak import Patlak
+from pgssd.kinetics.patlak import Patlak, fit_maps
 from pgssd.models.denoisers import Denoiser, FilterDenoiser, NetworkDenoiser
-from pgssd.models.filters import Gaussian, HyprLR
+from pgssd.models.filters import Gaussian, GuidedNonLocalMeans, HyprLR
 from pgssd.models.inference import Method
 from pgssd.models.weights_file import SHIPPED, Weights
 from pgssd.runtime.progress import Progress, silent
+from pgssd.training.evaluation.faint_lesions import measure_faint_lesions
 from pgssd.training.evaluation.measurement import Fitted, Regions, Rows, measure
-from pgssd.training.evaluation.sets import Case
+from pgssd.training.evaluation.sets import Case, noise_draws
+from pgssd.uncertainty import ki_uncertainty
 
 CONVENTIONAL, TRUTH, DEFAULT = "Conventional", "Noise-free truth", "PG-SSDNet"
 PASSES = (tuple(range(1, 15)), (1, 3, 5, 7, 10, 14))
@@ -42,15 +45,16 @@ class Contender:
 
 
 def contenders(device: torch.device, extra: Sequence[Path] = (), *, comparators: bool = True) -> list[Contender]:
-    """The filters, the shipped networks and any other weights."""
+    """Two filters, the default network and any other weights. The `comparators` are more filters and networks."""
 
     def network(path: Path) -> Denoiser:
         return NetworkDenoiser(Weights.load(path), device)
 
-    filters: list[Method] = [Gaussian(), *map(HyprLR, _HYPR_MM)]
+    checked: list[Method] = [HyprLR(), GuidedNonLocalMeans()]
+    filters = [Gaussian(), *map(HyprLR, _HYPR_MM), GuidedNonLocalMeans()] if comparators else checked
     return [
         Contender(CONVENTIONAL, Denoiser(), checked=True),
-        *(Contender(str(method), FilterDenoiser(method, device), method == HyprLR()) for method in filters),
+        *(Contender(str(method), FilterDenoiser(method, device), method in checked) for method in filters),
         *(
             Contender(name, network(SHIPPED / f"{file}.safetensors"))
             for name, file in _COMPARATORS.items()
@@ -64,23 +68,32 @@ def contenders(device: torch.device, extra: Sequence[Path] = (), *, comparators:
 def compare(
     cases: Sequence[Case], methods: Sequence[Contender], progress: Progress = silent
 ) -> dict[str, pd.DataFrame]:
-    """Tables of raw measurements. Each row names its case, the case's role, the number of frames and the method."""
+    """Tables of raw measurements. Each row names its case, that case's role, the frames, the draw and the method."""
     tables: Rows = defaultdict(list)
     for done, case in enumerate(cases, 1):
-        simulation = case.simulate()
-        regions = Regions(simulation.anatomy)
-        for passes in PASSES:
-            study = simulation.study.select(passes)
-            patlak = Patlak.for_study(study, simulation.input_function)
-            truth = Fitted.of(simulation.truth.select(passes).frames, patlak, regions)
-            results = {
-                one.name: measure(Fitted.of(one.denoiser(study, patlak).frames, patlak, regions), truth, regions)
-                for one in methods
-                if one.checked or case.role == "main"
-            }
-            for method, result in {**results, TRUTH: measure(truth, truth, regions)}.items():
-                key = {"case": case.name, "role": case.role, "frames": len(passes), "method": method}
-                for name, rows in result.items():
-                    tables[name] += [key | row for row in rows]
+        for key, result in _measure_case(case, [one for one in methods if one.checked or case.role == "main"]):
+            for name, rows in result.items():
+                tables[name] += [{"case": case.name, "role": case.role} | key | row for row in rows]
         progress(done, len(cases))
     return {name: pd.DataFrame(rows) for name, rows in tables.items()}
+
+
+def _measure_case(case: Case, methods: Sequence[Contender]) -> Iterator[tuple[dict[str, Any], Rows]]:
+    simulation = case.simulate()
+    regions = Regions(simulation.anatomy)
+    for passes in PASSES:
+        scanned, noise_free = simulation.study.select(passes), simulation.truth.select(passes)
+        patlak = Patlak.for_study(scanned, simulation.input_function)
+        truth = Fitted.of(noise_free.frames, patlak, regions)
+        background_ki = fit_maps(simulation.background.select(passes).frames, patlak).ki_per_min
+        for draw, study in enumerate(noise_draws(scanned, noise_free, patlak, case.draws), 1):
+            key, conventional = {"frames": len(passes), "draw": draw}, Fitted.of(study.frames, patlak, regions)
+            for one in methods:
+                denoised = one.denoiser(study, patlak)
+                found = conventional if denoised is study else Fitted.of(denoised.frames, patlak, regions)
+                result = measure(found, truth, regions)
+                if one.checked and case.faint_lesions:
+                    errors = ki_uncertainty(study, denoised, patlak, conventional.ki, found.ki)
+                    result |= measure_faint_lesions(found.ki, truth.ki, background_ki, errors, simulation.anatomy)
+                yield key | {"method": one.name}, result
+        yield {"frames": len(passes), "draw": 1, "method": TRUTH}, measure(truth, truth, regions)

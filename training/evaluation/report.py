@@ -17,5 +17,5 @@ def write_report(raw: Raw, methods: Sequence[Contender], folder: Path) -> str:
     text = "\n".join(["# Comparison of denoisers\n\nAll data are simulated.\n", *sections])
     (folder / "tables.md").write_text(text, encoding="utf-8")
     plot_liver(raw["liver"].query("role == 'main'"), folder)
-    plot_agreement(raw["lesions"].query("role == 'main'"), folder)
+    plot_agreement(raw["lesions"].query("role == 'main' and draw == 1"), folder)
     return text

@@ -1,6 +1,6 @@
 """The studies on which denoisers are judged. Training sees none of their reconstruction settings."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -10,9 +10,13 @@ from typing import Literal
 import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
+from scipy.linalg import hadamard
 
 from pgssd.dicom.reader import NO_OPTIONS, Reading
 from pgssd.errors import Refusal
+from pgssd.kinetics.patlak import Patlak
+from pgssd.study import Study
+from pgssd.study.frames import ArrayFrames
 from pgssd.training.simulator import (
     Anatomy,
     Osem,
@@ -20,16 +24,20 @@ from pgssd.training.simulator import (
     Scan,
     Simulation,
     Tissue,
+    add_faint_lesions,
     add_lesions,
     labelled_body,
     random_body,
     scanned_body,
     simulate,
 )
+from pgssd.training.simulator.imported import trunk, tumour_gallery
+from pgssd.training.simulator.measured_noise import MeasuredNoise
 from pgssd.training.simulator.population import NOISE_LEVEL, VOXEL_MM
 
 _PATTERN_PIXEL_MM = 2.73
 _SWAPS = ((Tissue.FAT, Tissue.LUNG), (Tissue.MARROW, Tissue.GLAND), (Tissue.SPLEEN, Tissue.MYOCARDIUM))
+_DRAWS = 4
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,7 @@ class Case:
     """A study that is simulated when it is needed.
 
     Every method is compared on the `main` cases. A `lesion-free` case is the first of those again, for counting false
-    hot spots. The `range` cases lie at the limits of the training range.
+    hot spots. The `range` cases lie at the limits of the training range. Up to four `draws` need symmetric noise.
     """
 
     name: str
@@ -46,24 +54,49 @@ class Case:
     lesions: int
     seed: int
     role: Literal["main", "lesion-free", "range"] = "main"
+    faint_lesions: int = 0
+    draws: int = 1
 
     def simulate(self) -> Simulation:
         rng = np.random.default_rng([1_000_003, self.seed, 1])
-        return simulate(add_lesions(self.body(rng), rng, self.lesions), self.scan, rng)
+        body = add_lesions(self.body(rng), rng, self.lesions)
+        return simulate(add_faint_lesions(body, rng, self.faint_lesions), self.scan, rng)
+
+
+def noise_draws(study: Study, truth: Study, patlak: Patlak, count: int) -> Iterator[Study]:
+    """The study, and then the same with the noise of some passes reversed.
+
+    Symmetric noise is as likely with either sign, so each is a true draw, at no cost in reconstruction. The passes form
+    four groups with like shares of Ki's variance. With Hadamard signs for them, the draws' Ki hardly correlate.
+    """
+    yield study
+    variances = (patlak.solver[:, 0].square() / patlak.weights).mean(dim=0).numpy()
+    groups, totals = np.empty(len(variances), int), np.zeros(_DRAWS)
+    for index in np.argsort(-variances):
+        groups[index] = totals.argmin()
+        totals[groups[index]] += variances[index]
+    for signs in hadamard(_DRAWS)[1:count]:
+        frames = study.frames.block()
+        for index in np.flatnonzero(signs[groups] < 0):
+            frames[index] = 2 * truth.select([study.pass_numbers[index]]).frames.block()[0] - frames[index]
+        yield replace(study, frames=ArrayFrames(frames))
 
 
 def validation_set() -> list[Case]:
-    """For making choices: random bodies with swapped tissues, one with a finer texture than any in training."""
+    """For making choices: random bodies with faint lesions or swapped tissues, one with a very fine texture."""
     fine = Scan(reconstruction=Osem(iterations=2, subsets=16, filter_mm=4, unbiased=True), texture=0.25, texture_mm=7)
     coarse = Scan(reconstruction=Osem(iterations=6, subsets=4, timing_mm=50, unbiased=True))
+    trunk_body = partial(random_body, spacing_mm=(3.0, 2.4, 2.4), extent_mm=(400, 640))
+    plain = Scan(reconstruction=Osem(iterations=3, subsets=14, unbiased=True))
     return [
         Case("fine voxels", lambda rng: _swapped(random_body(rng, (2.5, 2.2, 2.2), extent_mm=(400, 700))), fine, 90, 1),
         Case("coarse voxels", lambda rng: _swapped(random_body(rng, (3.0, 3.6, 3.6))), coarse, 120, 2),
+        Case("faint lesions", trunk_body, plain, 10, 3, faint_lesions=180, draws=_DRAWS),
     ]
 
 
-def final_set(labels: Path | None, pattern: Path | None) -> list[Case]:
-    """For reporting: a segmented CT in the paper's scanner, and a static scan's uptake pattern in another."""
+def development_set(labels: Path | None, pattern: Path | None) -> list[Case]:
+    """For comparing releases: a segmented CT in the paper's scanner, and a static scan's uptake pattern in another."""
     cases = []
     if labels:
         body = labelled_body(labels)
@@ -76,9 +109,25 @@ def final_set(labels: Path | None, pattern: Path | None) -> list[Case]:
     return cases
 
 
+def final_set(labels: Path, tumours: Path | None, phantom: Path | None) -> list[Case]:
+    """For reporting, and for no choice: a segmented CT's trunk with faint lesions, real tumours, and real noise."""
+    body = labelled_body(labels)
+    scan = Scan(reconstruction=Osem(iterations=3, subsets=13, timing_mm=75, unbiased=True))
+    cases = [Case("CT trunk", lambda rng: trunk(body), scan, 40, 31, faint_lesions=360, draws=_DRAWS)]
+    if tumours:
+        gallery = tumour_gallery(tumours, body)
+        scan = Scan(reconstruction=Osem(iterations=2, subsets=18, resolution_mm=4, filter_mm=4, unbiased=True))
+        cases.append(Case("real tumours", lambda rng: gallery, scan, 0, 32, draws=_DRAWS))
+    if phantom:
+        study = Reading(phantom, NO_OPTIONS).study
+        scan, resampled = Scan(reconstruction=MeasuredNoise.of(study, 6.0)), trunk(body, study.grid.spacing_mm)
+        cases.append(Case("real noise", lambda rng: resampled, scan, 40, 33, faint_lesions=360, draws=_DRAWS))
+    return cases
+
+
 def with_checks(cases: list[Case]) -> list[Case]:
     """The cases, a lesion-free twin of the first, and plain OSEM at the limits of voxel size and noise."""
-    checks = [replace(cases[0], name="lesion-free", lesions=0, seed=20, role="lesion-free")]
+    checks = [replace(cases[0], name="lesion-free", lesions=0, seed=20, role="lesion-free", faint_lesions=0, draws=1)]
     for seed, (voxel_mm, noise) in enumerate(product((VOXEL_MM[0], 3.0, VOXEL_MM[1]), NOISE_LEVEL), 21):
         scan = Scan(reconstruction=Osem(iterations=3, subsets=7, filter_mm=4, timing_mm=60), noise_level=noise)
         checks.append(

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 from pandas import DataFrame, Series
+from scipy.stats import t as student
 from scipy.stats import wilcoxon
 
 from pgssd.models.denoisers import NetworkDenoiser
 from pgssd.training.evaluation.comparison import CONVENTIONAL, DEFAULT, TRUTH, Contender
+from pgssd.training.evaluation.faint_lesions import faint_lesion_tables
 from pgssd.training.evaluation.metrics import SIZE_CLASSES
 
 Raw = dict[str, DataFrame]
@@ -31,15 +33,24 @@ def summarise(raw: Raw, methods: Sequence[Contender]) -> dict[str, DataFrame]:
         .unstack(),
         "Training of the networks": _budgets(methods),
     }
+    if raw["studies"].draw.max() > 1:
+        tables["Ki gain with its 95% interval over the noise draws"] = _gain_intervals(main["studies"])
+    if "faint_lesions" in raw:
+        tables |= faint_lesion_tables(raw["faint_lesions"], raw["coverage"], CONVENTIONAL)
     if len(raw["spots"]):
         tables["False hot spots without lesions, at equal sensitivity"] = _false_spots(raw)
     return tables
 
 
 def _over_input(table: DataFrame, column: str, keys: list[str]) -> Series:
-    """A column over the conventional method's value for the same keys."""
+    """A column over the conventional method's value for the same keys, and the same draw."""
+    keys = [*keys, "draw"] if "draw" in table else keys
     reference = table[table.method == CONVENTIONAL].set_index(keys)[column]
     return table[column] / table.join(reference.rename("reference"), on=keys).reference
+
+
+def _over_draws(table: DataFrame, keys: list[str]) -> DataFrame:
+    return table.drop(columns="draw").groupby(keys, sort=False, as_index=False).mean(numeric_only=True)
 
 
 def _by_size(values: Series, label: str) -> DataFrame:
@@ -56,11 +67,18 @@ def _accuracy(main: Raw) -> DataFrame:
     studies = studies.assign(gain=1 / _over_input(studies, "rmse", ["case", "frames"]))
     means = studies.groupby(_KEY, sort=False)[["gain", "kept"]].mean()
     parts = [
-        studies.pivot(index=_KEY, columns="case", values="gain").round(2),
+        studies.pivot_table(index=_KEY, columns="case", values="gain").round(2),
         _by_size(_bias(main["lesions"], [*_KEY, "size"]), "bias").round(1),
         (100 * means.kept).round(),
     ]
     return means[["gain"]].round(2).rename(columns={"gain": "mean gain"}).join(parts)
+
+
+def _gain_intervals(studies: DataFrame) -> DataFrame:
+    studies = studies.assign(gain=1 / _over_input(studies, "rmse", ["case", "frames"]))
+    gains = studies.query("method not in (@CONVENTIONAL, @TRUTH)").groupby([*_KEY, "case"], sort=False).gain
+    margins = gains.sem() * student.ppf(0.975, gains.count() - 1)
+    return gains.mean().combine(margins, "{:.2f} ± {:.2f}".format).unstack(sort=False)
 
 
 def _paper(main: Raw) -> DataFrame:
@@ -70,7 +88,7 @@ def _paper(main: Raw) -> DataFrame:
     )
     table = studies.groupby(_KEY, sort=False)[["mnrss", "normalised", "ratio"]].mean()
     table.columns = ["MNRSS as printed", "MNRSS by the mean frame", "MNRSS over the input's"]
-    last = main["liver"].query("frame == frames").pivot(index=_KEY, columns="case", values="nstd")
+    last = main["liver"].query("frame == frames").pivot_table(index=_KEY, columns="case", values="nstd")
     snr = main["lesions"].groupby([*_KEY, "size"], sort=False, as_index=False).snr.mean()
     snr = snr.assign(gain=_over_input(snr, "snr", ["frames", "size"])).set_index([*_KEY, "size"]).gain
     return table.join([last.add_prefix("NSTD, ").round(3), _by_size(snr, "SNR").round(1)])
@@ -87,7 +105,7 @@ def _tests(main: Raw) -> DataFrame:
     tests: dict[str, dict[tuple[int, str], float]] = {name: {} for name in measures}
     for name, (table, unit, column) in measures.items():
         for frames, rows in table.groupby("frames", sort=False):
-            paired = rows.pivot(index=["case", unit], columns="method", values=column).dropna()
+            paired = rows.pivot_table(index=["case", unit], columns="method", values=column).dropna()
             for method in rows.method.unique():
                 if method not in (DEFAULT, TRUTH) and (paired[method] != paired[DEFAULT]).any():
                     tests[name][frames, method] = wilcoxon(paired[method], paired[DEFAULT]).pvalue
@@ -96,11 +114,13 @@ def _tests(main: Raw) -> DataFrame:
 
 def _range(raw: Raw) -> DataFrame:
     keys = ["method", "case", "frames"]
-    tissues = raw["tissues"].assign(gain=lambda rows: 1 / _over_input(rows, "rmse", ["case", "frames", "tissue"]))
+    tissues = _over_draws(raw["tissues"], ["role", *keys, "tissue"])
+    tissues = tissues.assign(gain=1 / _over_input(tissues, "rmse", ["case", "frames", "tissue"]))
     checked = tissues[tissues.role == tissues.role.iloc[-1]].method
-    tissues = tissues[tissues.method.isin(checked) & ~tissues.method.str.match(f"{CONVENTIONAL}|{TRUTH}|HYPR")]
+    tissues = tissues[tissues.method.isin(checked) & ~tissues.method.str.match(f"{CONVENTIONAL}|{TRUTH}|HYPR|Guided")]
     worst = tissues.loc[tissues.groupby(keys, sort=False).gain.idxmin()].set_index(keys)[["tissue", "gain"]]
-    studies = raw["studies"].assign(overall=lambda rows: 1 / _over_input(rows, "rmse", ["case", "frames"]))
+    studies = _over_draws(raw["studies"], keys)
+    studies = studies.assign(overall=1 / _over_input(studies, "rmse", ["case", "frames"]))
     studies, bias = studies.set_index(keys), _bias(raw["lesions"], keys).round(1)
     table = worst.round(2).join([studies.overall.round(2).rename("body gain"), (100 * studies.kept).round()])
     return table.join(bias.rename("bias")).join(bias[CONVENTIONAL].rename("conventional bias"), on=keys[1:])

@@ -34,7 +34,7 @@ class FaintLesions:
     """Per lesion: its region, the cost of a rise of its mean Ki, that mean's standard error, and its size.
 
     A lesion's size is its change of Ki, or for one that shows in SUV alone, the Ki that would be as bright. Its cost
-    has the sign of the error that a denoiser is prone to: losing the Ki that is there, and finding some in what is bright.
+    has the sign of a denoiser's usual error: losing the Ki that is there, and finding some in what is bright.
     """
 
     regions: Tensor

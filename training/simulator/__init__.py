@@ -7,6 +7,7 @@
 
 from pgssd.training.simulator.anatomy import Anatomy
 from pgssd.training.simulator.bodies import random_body
+from pgssd.training.simulator.faint_lesions import add_faint_lesions
 from pgssd.training.simulator.imported import labelled_body, scanned_body
 from pgssd.training.simulator.lesions import add_lesions
 from pgssd.training.simulator.protocol import Protocol
@@ -22,6 +23,7 @@ __all__ = [
     "Scan",
     "Simulation",
     "Tissue",
+    "add_faint_lesions",
     "add_lesions",
     "labelled_body",
     "random_body",

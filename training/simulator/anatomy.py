@@ -37,13 +37,15 @@ class Anatomy:
     """`labels` holds a Tissue or a lesion's number, on `grid`, feet first in the array.
 
     `liver_section` is one slice through the liver, on which the noise level is set even where the grid misses it.
-    `suv` is an uptake pattern that the tissues outside lesions match after an hour, in place of a random texture.
+    `suv` is an uptake pattern that the tissues and the first `real_lesions` match after an hour, in place of a random
+    texture.
     """
 
     labels: Labels
     grid: Grid
     liver_section: Labels
     suv: Array | None = None
+    real_lesions: int = 0
     faint_lesions: tuple[FaintLesion, ...] = ()
 
     @property

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -60,12 +60,17 @@ class Simulation:
     input_function: InputFunction
     anatomy: Anatomy
     scan: Scan
-    _noise_free: Callable[[], Study]
+    _noise_free: Callable[[bool], Study]
 
     @cached_property
     def truth(self) -> Study:
         """The same scan and reconstruction without noise."""
-        return self._noise_free()
+        return self._noise_free(True)
+
+    @cached_property
+    def background(self) -> Study:
+        """The truth without its faint lesions."""
+        return self._noise_free(False) if self.anatomy.faint_lesions else self.truth
 
 
 def simulate(anatomy: Anatomy, scan: Scan, rng: Generator) -> Simulation:
@@ -81,7 +86,9 @@ def simulate(anatomy: Anatomy, scan: Scan, rng: Generator) -> Simulation:
     exposure = _calibrate(anatomy, scan, last_pass, rng) if scan.noise_level else 1.0
     faint = _faint_parameters(anatomy, plasma, start_min, duration_min)
 
-    def acquire(slices: slice, start: NDArray[np.float64], duration: NDArray[np.float64], noisy: bool) -> Study:
+    def acquire(
+        slices: slice, start: NDArray[np.float64], duration: NDArray[np.float64], noisy: bool, with_faint: bool = True
+    ) -> Study:
         labels = anatomy.labels[slices]
         frames = np.empty((len(start), *labels.shape), np.float32)
         origin_mm = tuple(grid.position_mm((slices.start or 0, 0, 0)).tolist())
@@ -96,7 +103,7 @@ def simulate(anatomy: Anatomy, scan: Scan, rng: Generator) -> Simulation:
         for number, table in enumerate(torch.from_numpy(means).float().permute(2, 1, 3, 0).clamp(min=0)):
             free, trapped = (values.gather(1, index).view(labels.shape) for values in table)
             activity = free * uptake[0, slices] + trapped * uptake[1, slices]
-            if faint is not None:
+            if with_faint and faint is not None:
                 activity.add_((design[number] * faint[:, slices]).sum(dim=0)).clamp_(min=0)
             pass_counts = torch.from_numpy(counts[number]).float()
             frames[number] = scan.reconstruction(activity, mu_per_mm, pass_counts, spacing_mm, rng if noisy else None)
@@ -107,7 +114,7 @@ def simulate(anatomy: Anatomy, scan: Scan, rng: Generator) -> Simulation:
         bed = _heart_slices(anatomy)
         lengths = np.tile(np.array(EARLY_BED_MIN)[:, None], bed.stop - bed.start)
         study = replace(study, early_bed=acquire(bed, lengths.cumsum(axis=0) - lengths, lengths, scan.noise_level > 0))
-    return Simulation(study, plasma, anatomy, scan, lambda: acquire(ALL, start_min, duration_min, False))
+    return Simulation(study, plasma, anatomy, scan, partial(acquire, ALL, start_min, duration_min, False))
 
 
 def _faint_parameters(
@@ -147,7 +154,7 @@ def _uptake(anatomy: Anatomy, scan: Scan, after_an_hour_bq_ml: NDArray[np.float6
         return factors
     matched = anatomy.suv / TYPICAL_SUV_PER_BQ_ML / after_an_hour_bq_ml.clip(1)[anatomy.labels]
     matched = torch.from_numpy(matched).float() * torch.exp(spread * 0.4 * torch.stack([-other, other]))
-    return torch.where(torch.from_numpy(anatomy.labels < FIRST_LESION), matched, factors)
+    return torch.where(torch.from_numpy(anatomy.labels < FIRST_LESION + anatomy.real_lesions), matched, factors)
 
 
 def _calibrate(anatomy: Anatomy, scan: Scan, activity_bq_ml: NDArray[np.float64], rng: Generator) -> float:
