@@ -19,9 +19,6 @@ import pgssd
 from pgssd.kinetics.blood.files import write_blood
 from pgssd.kinetics.input_function import InputFunction, feng
 
-BRAIN_ORDER = (0, 1, 3, 2, 4, 5, 7, 6, 8, 9, 11, 10)
-"""Every other scan has the task. In this order, each half of alternate frames has as many with it as without."""
-
 SLICE_MM = 2.0
 """The slice's pixel size is not stated. A head fills 95 pixels of about this size."""
 
@@ -52,7 +49,7 @@ def write(root, name, frames, affine, start_min, duration_min, plasma, tracer):
 def wrap_brain(data, root):
     """Twelve scans of one brain, each scaled to one mean, as frames of 4 min that follow a tissue's Patlak line."""
     image = nibabel.load(data / "repeated_brain" / "scans.nii.gz")
-    scans = image.get_fdata()[..., BRAIN_ORDER]
+    scans = image.get_fdata()
     start_min, duration_min, plasma = 20 + 4.0 * np.arange(12), np.full(12, 4.0), feng().scaled(400)
     integral, free = plasma.frame_means(start_min, duration_min)
     curve = 0.025 * integral + 0.6 * free
@@ -90,7 +87,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("archive", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("denoisers", nargs="*", default=["pgssd", "hypr", "gaussian"])
+    parser.add_argument("denoisers", nargs="*", default=["pgssd", "nlm", "hypr", "gaussian"])
     arguments = parser.parse_args()
     for name, study in wrap(arguments.archive, arguments.folder).items():
         for denoiser in arguments.denoisers:

@@ -1,8 +1,8 @@
-"""Motion correction, the standard error of Ki and the self-check against simulated truth.
+"""The standard error of Ki, the self-check and its Ki gain against simulated truth.
 
     python benchmarks/trust.py [--seed N]
 
-No constant was fitted to the studies of the default seed, and training never saw its OSEM settings.
+No constant was fitted to the studies of the default seed, and training never saw them.
 """
 
 import argparse
@@ -15,19 +15,16 @@ import pandas as pd
 from pgssd.kinetics.patlak import Patlak, fit_maps
 from pgssd.models.denoisers import NetworkDenoiser, load_denoiser
 from pgssd.models.self_check import self_check
-from pgssd.motion import correct_motion
+from pgssd.models.virtual_lesions import KI_ONLY
 from pgssd.study import Study
 from pgssd.study.frames import Array
-from pgssd.training.evaluation.metrics import SIZE_CLASSES, lesion_means, lesion_volumes_ml, size_class
+from pgssd.training.evaluation.metrics import SIZE_CLASSES, ki_gain, lesion_means, lesion_volumes_ml, size_class
 from pgssd.training.faulty import FAULTS, with_fault
 from pgssd.training.simulator import Osem, Protocol, Scan, Simulation, add_lesions, random_body, simulate
-from pgssd.training.simulator.slips import slip
 from pgssd.training.simulator.tissues import FIRST_LESION
 from pgssd.uncertainty import ki_uncertainty
 
 OSEM = Osem(iterations=2, subsets=14, filter_mm=4.5, unbiased=True)
-SLIPS = ((3, 0.0), (5, 0.5), (8, 0.0), (15, 0.5))
-DIRECTION = np.array([0.6, 0.48, 0.64])
 NETWORK = load_denoiser(device="cpu")
 Row = dict[str, object]
 
@@ -61,33 +58,8 @@ class Run:
         return np.bincount(classes, lesion_means(ki, anatomy))
 
 
-def percent(shares: np.ndarray, sign: str = "") -> str:
-    return " / ".join(f"{100 * share:{sign}.1f}" for share in shares)
-
-
-def motion_rows(still: Run) -> list[Row]:
-    rows, moved_passes = [], still.fitted.pass_numbers[-4:]
-    conventional, denoised = (still.lesion_sums(still.ki(study)) for study in (still.fitted, still.denoised))
-    for size_mm, bend in SLIPS:
-        moved = slip(still.fitted, moved_passes, size_mm * DIRECTION, bend=bend)
-        motion = correct_motion(moved, moved)
-        run = Run(still.simulation, motion.fitted)
-        rows.append(
-            {
-                "slip": f"{size_mm} mm, {'bending' if bend else 'rigid'}",
-                "found, mm": round(motion.displacement_mm[moved_passes[-1]], 1),
-                "corrected": motion.corrected,
-                "uncorrected": percent(run.lesion_sums(run.ki(moved)) / conventional - 1, "+"),
-                "conventional": percent(run.lesion_sums(run.ki(run.fitted)) / conventional - 1, "+"),
-                "denoised": percent(run.lesion_sums(run.ki(run.denoised)) / denoised - 1, "+"),
-            }
-        )
-    return rows
-
-
-def still_row(study: Study, fitted: Study) -> Row:
-    motion = correct_motion(study, fitted)
-    return {"most, mm": round(max(motion.displacement_mm.values()), 1), "untouched": motion.fitted is fitted}
+def percent(shares: np.ndarray) -> str:
+    return " / ".join(f"{100 * share:.1f}" for share in shares)
 
 
 def coverage_row(run: Run) -> Row:
@@ -110,15 +82,17 @@ def coverage_row(run: Run) -> Row:
 def self_check_row(run: Run, denoiser: NetworkDenoiser) -> Row:
     check = self_check(denoiser, run.fitted, run.patlak)
     denoised = run.denoised if denoiser is NETWORK else denoiser(run.fitted, run.patlak)
-    true, conventional = run.lesion_sums(run.true_ki), run.lesion_sums(run.ki(run.fitted))
+    true, body = run.lesion_sums(run.true_ki), run.simulation.anatomy.labels > 0
     virtual, real = np.array([check.recovery[name] for name in SIZE_CLASSES]), run.lesion_sums(run.ki(denoised)) / true
     return {
         "accepted": check.accepted,
-        "held out": check.held_out_ratio and round(check.held_out_ratio, 2),
+        "stated gain": check.gain.value and round(check.gain.value, 2),
+        "interval": check.gain.interval and " to ".join(f"{end or np.inf:.2f}" for end in check.gain.interval),
+        "true gain": round(ki_gain(run.ki(run.fitted), run.ki(denoised), run.true_ki, body), 2),
         "virtual": percent(virtual),
         "true": percent(real),
-        "gap": percent(virtual - real, "+"),
-        "conventional over truth": percent(conventional / true),
+        "Ki-only": KI_ONLY in check.recovery and round(100 * check.recovery[KI_ONLY]),
+        "warnings": len(check.warnings),
     }
 
 
@@ -127,31 +101,28 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     seed = parser.parse_args().seed
     assert isinstance(NETWORK, NetworkDenoiser)
+    thirty = Protocol(pass_min=(7 / 3,) * 30)
     scans = {
         "OSEM": ((3.3, 3.6, 3.6), Scan(reconstruction=OSEM)),
-        "noise 1/3": ((4.5, 4.5, 4.5), Scan(Protocol.paper(), noise_level=1 / 3)),
-        "noise 3": ((4.5, 4.5, 4.5), Scan(Protocol.paper(), noise_level=3)),
-        "30 passes": ((5.0, 5.0, 5.0), Scan(Protocol(pass_min=(7 / 3,) * 30), noise_level=1.5)),
+        "plain OSEM, noise 3": ((4.5, 4.5, 4.5), Scan(reconstruction=Osem(), noise_level=3)),
+        "noise 1/3": ((4.5, 4.5, 4.5), Scan(thirty, noise_level=1 / 3)),
+        "noise 3": ((4.5, 4.5, 4.5), Scan(thirty, noise_level=3)),
     }
-    moves, stills, coverages, checks = [], [], [], []
+    coverages, checks = [], []
     for index, (name, (spacing_mm, scan)) in enumerate(scans.items()):
         rng = np.random.default_rng([7_000_003, seed, index])
-        simulation = simulate(add_lesions(random_body(rng, spacing_mm, extent_mm=(330, 900)), rng, 220), scan, rng)
-        fitted = simulation.study.after()
-        for count in (30,) if len(fitted.pass_numbers) == 30 else (14, 6, 4):
-            chosen = np.linspace(fitted.pass_numbers[0], fitted.pass_numbers[-1], count).round().astype(int)
-            run, label = Run(simulation, fitted.select(chosen.tolist())), {"study": name, "passes": count}
-            stills.append(label | still_row(simulation.study if count == 14 else run.fitted, run.fitted))
+        simulation = simulate(add_lesions(random_body(rng, spacing_mm, extent_mm=(330, 900)), rng, 120), scan, rng)
+        passes = len(simulation.study.pass_numbers)
+        for count in (passes, 6, 4):
+            chosen = np.linspace(1, passes, count).round().astype(int).tolist()
+            run, label = Run(simulation, simulation.study.select(chosen)), {"study": name, "passes": count}
             coverages.append(label | coverage_row(run))
             checks.append(label | {"network": "shipped"} | self_check_row(run, NETWORK))
             if name == "OSEM" and count == 14:
-                moves = motion_rows(run)
                 for fault, method in FAULTS.items():
                     checks.append(label | {"network": fault} | self_check_row(run, with_fault(NETWORK, method)))
     sizes = " / ".join(SIZE_CLASSES)
     for title, rows in (
-        (f"Slips in the last four passes of the OSEM study: lesion Ki against the still study's, % ({sizes})", moves),
-        ("Still studies", stills),
         ("Truth within 1.96 SD, % (body voxels / lesion voxels / lesion means)", coverages),
         (f"The self-check: lesion recovery, % ({sizes})", checks),
     ):

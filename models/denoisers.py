@@ -5,18 +5,23 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from pgssd.errors import Refusal
 from pgssd.kinetics.patlak import Patlak
 from pgssd.models.devices import choose_device
-from pgssd.models.filters import Gaussian, HyprLR
-from pgssd.models.inference import Method, denoise
+from pgssd.models.filters import Gaussian, GuidedNonLocalMeans, HyprLR
+from pgssd.models.guard import put_back
+from pgssd.models.inference import Method, denoise, not_more_negative
+from pgssd.models.network import STRIDE, Network
+from pgssd.models.patch import Patch
 from pgssd.models.tiling import Tiling
 from pgssd.models.weights_file import NETWORKS, SHIPPED, Weights
 from pgssd.runtime.progress import Progress, silent
 from pgssd.study import Study
+from pgssd.study.frames import ArrayFrames, PatchedFrames
 
-_FILTERS: dict[str, Method] = {"hypr": HyprLR(), "gaussian": Gaussian()}
+_FILTERS: dict[str, Method] = {"nlm": GuidedNonLocalMeans(), "hypr": HyprLR(), "gaussian": Gaussian()}
 _RANGE_TOLERANCE = 1.1
 
 
@@ -39,8 +44,28 @@ class Denoiser:
         return study
 
 
+class MethodDenoiser(Denoiser):
+    """Applies a filter or a network on a device."""
+
+    method: Method
+    device: torch.device
+
+    def denoise_patch(self, patch: Patch, body: Tensor) -> Tensor:
+        """What the job would make of a patch's frames."""
+        return self.guarded(patch, self.unguarded(patch), body)
+
+    def guarded(self, patch: Patch, denoised: Tensor, body: Tensor) -> Tensor:
+        """A filter is left as it was published."""
+        return denoised
+
+    def unguarded(self, patch: Patch) -> Tensor:
+        moved = patch.padded(STRIDE).to(self.device)
+        output = self.method(moved.frames[None], moved.patlak, patch.spacing_mm)[0]
+        return not_more_negative(output[*map(slice, patch.frames.shape)].cpu(), patch.frames)
+
+
 @dataclass(frozen=True, eq=False)
-class FilterDenoiser(Denoiser):
+class FilterDenoiser(MethodDenoiser):
     method: Method
     device: torch.device
 
@@ -55,9 +80,15 @@ class FilterDenoiser(Denoiser):
 
 
 @dataclass(frozen=True, eq=False)
-class NetworkDenoiser(Denoiser):
+class NetworkDenoiser(MethodDenoiser):
+    """A network, and after it the guard that puts back what does not look like noise."""
+
     weights: Weights
     device: torch.device
+
+    @property
+    def method(self) -> Network:  # type: ignore[override]
+        return self.weights.network.to(self.device).eval()
 
     @property
     def description(self) -> str:
@@ -83,13 +114,23 @@ class NetworkDenoiser(Denoiser):
         ]
 
     def __call__(self, study: Study, patlak: Patlak, progress: Progress = silent) -> Study:
-        network, passes = self.weights.network.to(self.device).eval(), len(study.pass_numbers)
+        network, passes = self.method, len(study.pass_numbers)
         tiling = Tiling.within_memory(network.bytes_per_voxel(passes), passes, self.device)
-        return denoise(network, study, patlak, tiling, self.device, progress)
+        denoised = denoise(network, study, patlak, tiling, self.device, progress)
+        assert isinstance(denoised.frames, PatchedFrames)
+        put_back(denoised.frames, patlak, study.grid.spacing_mm)
+        return denoised
+
+    def guarded(self, patch: Patch, denoised: Tensor, body: Tensor) -> Tensor:
+        before, after, inside = patch.frames.numpy(), denoised.numpy(), body.numpy()
+        values = [images[:, part] for images, part in zip(after.swapaxes(0, 1), inside, strict=True)]
+        frames = PatchedFrames(ArrayFrames(before), inside, values)
+        put_back(frames, patch.patlak, patch.spacing_mm)
+        return torch.from_numpy(frames.block())
 
 
 def load_denoiser(name: str = "pgssd", *, weights: Path | None = None, device: str = "auto") -> Denoiser:
-    """One of `pgssd`, `paper`, `hypr`, `gaussian` and `none`. The networks take `weights` in place of their own."""
+    """One of `pgssd`, `paper`, `nlm`, `hypr`, `gaussian` and `none`. A network takes `weights` in place of its own."""
     chosen = choose_device(device)
     if name in NETWORKS:
         loaded = Weights.load(weights or SHIPPED / f"{name}.safetensors")

@@ -6,7 +6,9 @@ import pytest
 import torch
 
 from pgssd.models.denoisers import load_denoiser
+from pgssd.models.patch import Patch
 from pgssd.models.self_check import self_check, withheld_slices
+from pgssd.smoothing import blur
 from pgssd.study.frames import ArrayFrames
 from pgssd.training.adapt import adapt
 from pgssd.training.evaluation.metrics import SIZE_CLASSES
@@ -73,7 +75,24 @@ def test_a_network_that_keeps_lesions_and_adds_noise_is_rejected(network, torso)
 def test_a_network_that_changes_nothing_scores_1(network, torso):
     result = check(with_fault(network, lambda frames, *_: frames), torso)
     assert result.accepted
-    assert [result.held_out_ratio, *result.recovery.values()] == pytest.approx([1] * 4)
+    assert [result.held_out_ratio, *result.recovery.values()] == pytest.approx([1] * 5)
+    assert result.gain.value == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("lost", "outcome"), [(0.1, "pass"), (0.35, "warn"), (0.7, "reject")])
+def test_losing_ki_only_lesions_warns_from_a_quarter_and_rejects_from_half(network, torso, monkeypatch, lost, outcome):
+    def erasing(frames, patlak, spacing_mm):
+        """It leaves what is bright, and elsewhere takes a share of Ki's detail without changing the mean frame."""
+        ki, mean = patlak.ki(frames), patlak.mean_frame(frames)[:, 0]
+        flat = (blur(mean, 1.0) / blur(mean, 4.0)) < 1.3
+        curve = Patch(frames[0], patlak, spacing_mm).curve(ki=1, uptake=0)
+        return frames - lost * curve * flat * (ki - blur(ki * flat, 6.0) / blur(flat.float(), 6.0))
+
+    monkeypatch.setattr("pgssd.models.denoisers.put_back", lambda *_: None)
+    result = check(with_fault(network, erasing), torso)
+    said = [any("show clearly in Ki" in line for line in lines) for lines in (result.warnings, result.reasons)]
+    assert said == [outcome == "warn", outcome == "reject"]
+    assert result.recovery["Ki-only"] == pytest.approx(1 - lost, abs=0.17)
 
 
 def test_values_that_are_not_finite_are_rejected(network, phantom):

@@ -7,9 +7,11 @@ import pytest
 from pgssd.kinetics.patlak import fit_maps
 from pgssd.models.denoisers import load_denoiser
 from pgssd.training.simulator import FilteredPoisson, Protocol, Tissue
+from pgssd.training.simulator.faint_lesions import KINDS
 from pgssd.training.simulator.tissues import FIRST_LESION
 from pgssd.uncertainty import BodyMap, ki_uncertainty
 from pgssd.uncertainty.window import noise_factor
+from support.simulated import faint_trunk, operator
 
 
 def undenoised(scanned):
@@ -29,6 +31,19 @@ def test_the_interval_covers_the_truth(torso, name, count):
     assert 0.9 <= covered[labels > 0].mean() <= 0.99
     assert covered[labels >= FIRST_LESION].mean() >= 0.85
     assert not found.warnings
+
+
+def test_the_interval_covers_each_kind_of_faint_lesion(network):
+    simulation = faint_trunk()
+    study, patlak = simulation.study, operator(simulation)
+    denoised = network(study, patlak)
+    conventional, ki, true = (fit_maps(one.frames, patlak).ki_per_min for one in (study, denoised, simulation.truth))
+    sd = np.asarray(ki_uncertainty(study, denoised, patlak, conventional, ki).ki_sd_per_min)
+    covered = np.abs(ki - true) <= 1.96 * sd
+    assert 0.9 <= covered[simulation.anatomy.labels > 0].mean() <= 0.98
+    for kind in KINDS:
+        voxels = [covered[one.voxels] for one in simulation.anatomy.faint_lesions if one.kind == kind]
+        assert np.concatenate(voxels).mean() >= 0.85, kind
 
 
 @pytest.mark.parametrize("filter_mm", [0, 12])

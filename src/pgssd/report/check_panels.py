@@ -6,7 +6,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from pgssd.models.self_check import MAX_LOSS, SelfCheck
+from pgssd.models.self_check import KI_ONLY_WARNS, MAX_LOSS, SelfCheck
+from pgssd.models.virtual_lesions import KI_ONLY, VOLUMES_ML
 from pgssd.report.page import BLUE, GREY, ORANGE, PALE, Page, wrap
 
 
@@ -39,16 +40,12 @@ def draw_motion(page: Page, x: float, y: float, motion: dict[str, Any]) -> None:
 def draw_self_check(page: Page, x: float, y: float, check: SelfCheck) -> None:
     outcome = "not run" if not check.judged else "network accepted" if check.accepted else "network rejected"
     page.heading(x, y, f"Self-check: {outcome}")
+    if check.judged or check.gain.value:
+        page.lines(x, y + 4.5, wrap(str(check.gain), 90))
     if not check.judged:
-        page.text(x, y + 4.5, "It judges networks, and this job used none.")
-        return
-    finding = "No pass could be held out."
-    if check.held_out_ratio is not None:
-        finding = (
-            f"On passes that it was not shown, its squared error is {check.held_out_ratio:.2f} times the conventional "
-            "fit's. Below 1 is better."
+        page.text(
+            x, y + (12 if check.gain.value else 4.5), "It tests lesions only for networks, and this job used none."
         )
-    page.lines(x, y + 4.5, wrap(finding, 90))
     if check.recovery:
         _draw_recovery(page.axes(x + 14, y + 11, 74, 23), check)
 
@@ -56,13 +53,17 @@ def draw_self_check(page: Page, x: float, y: float, check: SelfCheck) -> None:
 def _draw_recovery(axes: Axes, check: SelfCheck) -> None:
     names, percent = list(check.recovery), [100 * value for value in check.recovery.values()]
     errors = [100 * check.record["recovery_standard_error"][name] for name in names]
-    axes.axvspan(100 * (1 - MAX_LOSS), 100 * (1 + MAX_LOSS), color=PALE)
+    limits = min(60, min(percent) - 8), max(120, max(percent) + 8)
+    for row, name in enumerate(names):
+        if name == KI_ONLY:
+            axes.fill_betweenx([row - 0.5, row + 0.5], 100 * (1 - KI_ONLY_WARNS), limits[1], color=PALE)
+        elif VOLUMES_ML[name][0] >= 1:
+            axes.fill_betweenx([row - 0.5, row + 0.5], 100 * (1 - MAX_LOSS), 100 * (1 + MAX_LOSS), color=PALE)
+        axes.annotate(f"{percent[row]:.0f}%", (percent[row], row), (4, 3), textcoords="offset points")
     axes.axvline(100, color=GREY, linewidth=0.5)
-    axes.errorbar(percent, names, xerr=errors, fmt="o", color=BLUE if check.accepted else ORANGE)
-    for name, value in zip(names, percent, strict=True):
-        axes.annotate(f"{value:.0f}%", (value, name), (4, 3), textcoords="offset points")
-    axes.set(xlim=(min(60, min(percent) - 8), max(120, max(percent) + 8)), ylim=(-0.4, len(names) - 0.3))
-    axes.set_xlabel("Virtual lesions' Ki kept (%; shaded: required over 1 ml)")
+    axes.errorbar(percent, range(len(names)), xerr=errors, fmt="o", color=BLUE if check.accepted else ORANGE)
+    axes.set(xlim=limits, ylim=(-0.5, len(names) - 0.2), yticks=range(len(names)), yticklabels=names)
+    axes.set_xlabel("Virtual lesions' Ki kept (%; shaded: expected)")
 
 
 def spans(numbers: Sequence[int]) -> str:

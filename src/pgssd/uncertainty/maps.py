@@ -13,6 +13,7 @@ from pgssd.study import Study
 from pgssd.study.body_map import BodyMap, Map
 from pgssd.study.cells import Cells, Layer
 from pgssd.study.frames import Array, Mask
+from pgssd.uncertainty.denoised_share import denoised_share
 from pgssd.uncertainty.region_error import RegionErrors
 from pgssd.uncertainty.residuals import faster_half, residual_basis
 from pgssd.uncertainty.sample import NoiseSample
@@ -22,9 +23,6 @@ _CELL_MM = 3.5
 _NEAR_MM, _WIDE_MM = 3.5, 12.0
 _LEAST_NOISE = 0.005
 """The fit error takes a frame's noise to be at least this share of its activity."""
-
-_FLAT_SHARE, _DETAIL_SHARE, _DETAIL_POWER = 0.017, 0.2, 0.45
-_MOST_REMOVED = 1.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,14 +47,14 @@ def ki_uncertainty(
     with one_torch_thread():
         body, basis = fitted.survey.body, residual_basis(patlak)
         cells, sample = Cells.around(body, fitted.grid, _CELL_MM), NoiseSample.measure(fitted, denoised, basis)
-    variance, fit_error = _variance_and_fit_error(fitted, basis, cells)
-    unit_variance = patlak.covariance[:, 0, 0].float()
-    variance *= torch.stack([unit_variance[slices].mean() for slices, *_ in cells.layers()])[:, None, None]
-    fit_error_map = _on_voxels(fit_error, cells, body)
-    sd = conventional_sd = _on_voxels(variance.sqrt(), cells, body)
+    activity, variance, fit_error = _variance_and_fit_error(fitted, basis, cells)
+    variance *= _by_layer(patlak.covariance[:, 0, 0], cells)
+    fit_error_map = on_voxels(fit_error, cells, body)
+    sd = conventional_sd = on_voxels(variance.sqrt(), cells, body)
     if denoised_ki is not conventional_ki:
-        share = _denoised_share(conventional_ki, denoised_ki, variance, sample.passed, cells)
-        sd = _on_voxels(share.mul_(variance).sqrt_(), cells, body)
+        uptake = activity.div_(_by_layer(patlak.design[..., 0].mean(dim=1), cells))
+        share = denoised_share(conventional_ki, denoised_ki, uptake, variance, sample.passed, cells)
+        sd = on_voxels(share.mul_(variance).sqrt_(), cells, body)
     record = {
         "median_ki_sd_per_min": float(np.median(sd.sample())),
         "median_conventional_ki_sd_per_min": float(np.median(conventional_sd.sample())),
@@ -68,8 +66,8 @@ def ki_uncertainty(
     return Uncertainty(sd, conventional_sd, fit_error_map, regions, record)
 
 
-def _variance_and_fit_error(fitted: Study, basis: Tensor, cells: Cells) -> tuple[Tensor, Tensor]:
-    """The residual variance of a frame of weight 1, and its root over that of the noise alone.
+def _variance_and_fit_error(fitted: Study, basis: Tensor, cells: Cells) -> tuple[Tensor, Tensor, Tensor]:
+    """The mean frame, the residual variance of a frame of weight 1, and its root over that of the noise alone.
 
     Variances are smoothed as multiples of the activity, so that a hot spot keeps its own. The noise alone is the faster
     half of the residuals, as a geometric mean over a wide neighbourhood, which a small misfit hardly moves.
@@ -87,29 +85,17 @@ def _variance_and_fit_error(fitted: Study, basis: Tensor, cells: Cells) -> tuple
     misfit, noise = (cells.smooth(part.div_(activity), _NEAR_MM) for part in (misfit, noise))
     floor, weights = _LEAST_NOISE**2 * activity, activity.sqrt()
     noise = cells.smooth(noise.add_(1e-9).log_().mul_(weights), _WIDE_MM).div_(cells.smooth(weights, _WIDE_MM)).exp_()
-    return activity.mul_(misfit).add_(1e-8), misfit.add_(floor).div_(noise.add_(floor)).sqrt_()
+    return activity, (activity * misfit).add_(1e-8), misfit.add_(floor).div_(noise.add_(floor)).sqrt_()
 
 
-def _denoised_share(conventional_ki: Map, ki: Array, variance: Tensor, passed: float, cells: Cells) -> Tensor:
-    """The mean squared error of denoised Ki over the conventional `variance`.
-
-    A denoiser averages widely where Ki is flat, and little where it has detail; the constants of that law are fitted
-    to simulations. Noise that is `passed` on to the denoised frames stays in any case. Where denoising removed more
-    than the noise can explain, the excess is bias.
-    """
-
-    def per_voxel(layer: Layer) -> Array:
-        values = ki[layer]
-        return np.stack([values, values**2, (conventional_ki[layer] - values) ** 2])
-
-    mean, square, removed = cells.means(3, per_voxel)
-    detail = cells.smooth(square, _NEAR_MM).sub_(cells.smooth(mean, _NEAR_MM).square_()).clamp_(min=0).div_(variance)
-    share = detail.pow_(_DETAIL_POWER).mul_(_DETAIL_SHARE).add_(max(passed, _FLAT_SHARE)).clamp_(max=1)
-    return share.add_(cells.smooth(removed.div_(variance), _NEAR_MM).sub_(_MOST_REMOVED).clamp_(min=0))
+def _by_layer(values: Tensor, cells: Cells) -> Tensor:
+    """A value per slice, as its mean in each layer of cells."""
+    return torch.stack([values[slices].mean() for slices, *_ in cells.layers()])[:, None, None].float()
 
 
 @one_torch_thread()
-def _on_voxels(volume: Tensor, cells: Cells, body: Mask) -> BodyMap:
+def on_voxels(volume: Tensor, cells: Cells, body: Mask) -> BodyMap:
+    """A volume of cells, interpolated to the voxels of the body."""
     values: list[Array] = [np.empty(0, np.float32)] * len(body)
 
     def spread(part: tuple[Tensor, Layer]) -> None:
