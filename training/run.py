@@ -1,9 +1,11 @@
 """A whole training run, from studies to a weights file."""
 
 import json
+import logging
 import shutil
 import time
 from collections.abc import Sequence
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,12 @@ import torch
 from torch.utils.tensorboard import SummaryWriter
 
 from pgssd.errors import Refusal
+from pgssd.models.denoisers import NetworkDenoiser
 from pgssd.models.weights_file import Architecture, Description, TrainingRange, Weights
 from pgssd.pipeline.job import Display
 from pgssd.runtime.progress import silent
 from pgssd.training.checkpoint import Checkpoint
+from pgssd.training.comparison import cannot_compare, compare
 from pgssd.training.data.cohort import Subject
 from pgssd.training.data.sources import Sources
 from pgssd.training.processes import Processes
@@ -28,6 +32,8 @@ WEIGHTS_NAME = "weights.safetensors"
 _CHECKPOINT_SECONDS = 30
 _VALIDATIONS = 10
 _VALIDATION_PATCHES = 48
+
+logger = logging.getLogger(__name__)
 
 
 def train(
@@ -57,10 +63,14 @@ def train(
     subjects = _prepare(sources, cache or output / ".cohort", processes, display)
     training, held_out = split(subjects, settings.fold, settings.seed)
 
+    if leads and (reason := cannot_compare(held_out)):
+        logger.warning("%s Training goes on, but cannot say whether the new weights are better.", reason)
+
     torch.manual_seed(settings.seed)
     network = architecture.build()
     if start:
         network.load_state_dict(start.network.state_dict())
+    untrained = deepcopy(network)
     trainer = Trainer(network, training, settings, processes)
     if state:
         trainer.restore(state)
@@ -82,8 +92,11 @@ def train(
         parent=parent,
     )
     Weights(network, description).save(output / WEIGHTS_NAME)
+    before, after = (NetworkDenoiser(Weights(one, description), processes.device) for one in (untrained, network))
+    comparison = compare(before, after, held_out, min(_VALIDATION_PATCHES, settings.steps))
     counts = {"training_studies": len(training), "validation_studies": len(held_out)}
     record = {"format_version": 1, "settings": settings.model_dump(), **counts, "validation": scores}
+    record["comparison"] = comparison
     (output / "training.json").write_text(json.dumps(record, indent=2))
     shutil.rmtree(output / ".cohort", ignore_errors=True)
     return record

@@ -19,7 +19,7 @@ _STEPS_PER_SIMULATION = 20
 def train(
     output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="A run there is resumed.")],
     data: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="A folder per study, with its blood file. Default: simulations.")
+        Path | None, typer.Option(metavar="DIR", help="A folder per study, or a BIDS dataset. Default: simulations.")
     ] = None,
     recipe: Annotated[str | None, typer.Option(metavar="NAME", help=f"{', '.join(get_args(RecipeName))}.")] = None,
     start: Annotated[str | None, typer.Option("--from", metavar="shipped|FILE", help="Weights to start from.")] = None,
@@ -72,6 +72,5 @@ def train(
             with progress_bars() as display:
                 record = run.train(cohort, own, folder, processes, cache=cache, start=weights, display=display)
             if record:
-                scores = ", ".join(f"{name} {value:.3f}" for name, value in record["validation"].items())
                 print(printable(f"Wrote {folder / run.WEIGHTS_NAME}"))
-                print(f"Validation on held-out patients: {scores or 'none, as there is only one patient'}")
+                print(record["comparison"]["summary"])

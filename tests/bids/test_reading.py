@@ -261,9 +261,7 @@ def test_a_dataset_has_a_study_per_raw_image_and_a_plain_folder_is_one_study(tmp
     write(tmp_path / "derivatives" / "sub-01" / "pet")
     with pytest.raises(Refusal, match=r"holds 3 PET images.*batch"):
         find_image(tmp_path)
-    assert find_studies(tmp_path) == dict(
-        zip([*names[:2], "sub-02"], [*images[:2], tmp_path / "sub-02"], strict=True)
-    )
+    assert find_studies(tmp_path) == dict(zip([*names[:2], "sub-02"], [*images[:2], tmp_path / "sub-02"], strict=True))
     (tmp_path / "sub-03" / "anat").mkdir(parents=True)
     (tmp_path / "dataset_description.json").write_text("{}")
     assert find_studies(tmp_path) == dict(zip(names, images, strict=True))

@@ -11,8 +11,10 @@ from pgssd.models.denoisers import load_denoiser
 from pgssd.models.weights_file import SHIPPED, Weights
 from pgssd.training import run
 from pgssd.training.adapt import adapt
+from pgssd.training.comparison import compare
 from pgssd.training.data.cohort import Subject
 from pgssd.training.data.sources import Sources
+from pgssd.training.faulty import FAULTS, with_fault
 from pgssd.training.processes import Processes
 from pgssd.training.settings import TrainingSettings
 from pgssd.training.simulator import FilteredPoisson
@@ -68,6 +70,25 @@ def test_a_run_logs_each_term_and_leaves_no_images(tmp_path):
     assert not list(tmp_path.rglob("*.npy"))
 
 
+def test_a_run_says_at_its_start_that_one_patient_leaves_nobody_to_validate_on(tmp_path, caplog):
+    def display(title):
+        assert title != "Training" or "nobody to validate on" in caplog.text
+        return lambda done, total: None
+
+    record = run.train(sources_of([small(0)]), TINY, tmp_path, Processes(CPU), display=display)
+    assert record["comparison"]["outcome"] == "unknown"
+
+
+def test_new_weights_are_called_better_no_different_or_worse(tmp_path):
+    held_out = [Subject.prepare(tmp_path / "one", lambda: (abdomen().study, operator(abdomen())))]
+    shipped = load_denoiser()
+    idle, blurring = (with_fault(shipped, fault) for fault in (lambda frames, *_: frames, FAULTS["blurs by 8 mm"]))
+    found = [compare(*pair, held_out, 8) for pair in ((shipped, shipped), (shipped, idle), (idle, blurring))]
+    assert [one["outcome"] for one in found] == ["no different", "worse", "worse"]
+    assert found[1]["trained"]["ki_gain"] == pytest.approx(1)
+    assert found[2]["trained"]["ki_gain"] > 1 and "keep less of the Ki" in found[2]["summary"]
+
+
 def test_another_run_in_the_same_folder_is_refused(tmp_path):
     before = train(tmp_path).sha256
     with pytest.raises(Refusal, match="a run with other steps"):
@@ -107,6 +128,7 @@ def test_weights_trained_on_dicom_in_two_processes_denoise_a_study(command, coho
     options = ["--data", cohort, "--from", "shipped", "--steps", 4, "--patch", 16, "--device", "cpu"]
     trained = command("torchrun", *launch, *program, *options)
     assert trained.returncode == 0, trained.stderr
+    assert "those they started from" in trained.stdout.splitlines()[-1]
     weights = Weights.load(tmp_path / "run")
     assert (weights.description.patches_per_step, weights.description.data) == (4, "3 DICOM studies")
     assert weights.description.parent == Weights.load(SHIPPED / "pgssd.safetensors").sha256 != weights.sha256
@@ -128,10 +150,11 @@ def test_200_steps_on_an_unfamiliar_scanner_raise_the_gain_there(tmp_path):
     *site, unseen = (abdomen(10, seed=seed, reconstruction=scanner, extent_mm=(250, 900)) for seed in range(5))
     settings = TrainingSettings.of(fine_tuning=True, steps=200)
     start = Weights.load(SHIPPED / "pgssd.safetensors")
-    run.train(sources_of(site), settings, tmp_path, Processes(CPU), start=start)
+    record = run.train(sources_of(site), settings, tmp_path, Processes(CPU), start=start)
     before, after = gain(unseen, load_denoiser()), gain(unseen, load_denoiser(weights=tmp_path))
     print(f"Ki gain {before:.2f} before and {after:.2f} after")
     assert after > before
+    assert record["comparison"]["outcome"] == "better"
 
 
 def test_the_lesion_weight_scales_its_term_and_belongs_to_the_default_recipe(tmp_path):
