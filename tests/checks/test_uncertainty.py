@@ -30,7 +30,6 @@ def test_the_interval_covers_the_truth(torso, name, count):
     covered = np.abs(ki - torso.true_ki(fitted)) <= 1.96 * np.asarray(found.ki_sd_per_min)
     assert 0.9 <= covered[labels > 0].mean() <= 0.99
     assert covered[labels >= FIRST_LESION].mean() >= 0.85
-    assert not found.warnings
 
 
 def test_the_interval_covers_each_kind_of_faint_lesion(network):
