@@ -53,6 +53,7 @@ USED, REFUSED = "Verdict pass; 5 of 5 passes fitted; blood samples.", "No result
         (["Mrn-7/A1/blood.csv", "Mrn-7/A1/lesions.nii.gz"], "Verdict warn"),
         (["Mrn-7/Al/blood.csv"], "Verdict warn"),
         (["Mrn-8/A1/blood.csv"], "Verdict warn"),
+        (["blood.csv"], "Verdict warn"),
     ],
     ids=str,
 )

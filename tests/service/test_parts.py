@@ -89,8 +89,9 @@ def test_a_folder_in_the_inbox_must_fit_the_patient_and_one_study(spool):
         spool.study(ann.key): spool.inbox / "A/X1",
         spool.study(twins[1].key): spool.inbox / twins[1].key / "2.2",
     }
-    assert set(found.unused) == {spool.inbox / name for name in ("B/9.9", "ANON/2.2", "blood.csv")}
+    assert set(found.unused) == {spool.inbox / name for name in ("B/9.9", "B/1.1", "ANON/2.2", "blood.csv")}
     inbox.take(found, spool.study(bob.key), spool.work)
+    assert not spool.study(bob.key).given.exists() and inbox.warnings(found, spool.study(bob.key), spool)
     with pytest.raises(Refusal, match="fits several studies"):
         inbox.take(found, spool.study(twins[0].key), spool.work)
 

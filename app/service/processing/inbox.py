@@ -23,6 +23,7 @@ _LITTER = re.compile(
 )
 """What file managers, editors and file servers leave in a folder."""
 
+_LINK = "it is a link, which could lead to another patient's files"
 _Studies = dict[SpooledStudy, Identity]
 
 
@@ -30,7 +31,7 @@ _Studies = dict[SpooledStudy, Identity]
 class Matches:
     """Each study's folder, and why each other one is not used.
 
-    `doubts` has the studies that an unused one is likely meant for, and `near` those that share one name with one.
+    `doubts` has the studies that an unused one is likely meant for, and `near` those that it only might be.
     """
 
     folders: dict[SpooledStudy, Path] = field(default_factory=dict)
@@ -42,6 +43,11 @@ class Matches:
         self.unused[path] = reason
         self.doubts |= dict.fromkeys(studies, reason)
 
+    def leave_near(self, path: Path, reason: str, studies: Iterable[SpooledStudy]) -> None:
+        self.unused[path] = reason
+        for study in studies:
+            self.near[study].append(path)
+
 
 def match(
     inbox: Path, studies: Sequence[SpooledStudy], is_static: Callable[[SpooledStudy], bool] = is_listed
@@ -51,6 +57,12 @@ def match(
     by_patient, by_study = _index(studies if patients else ())
     for patient in patients:
         own = by_patient[_bare(unquote(patient.name))]
+        if patient.is_symlink():
+            matches.leave_near(patient, _LINK, own)
+            continue
+        if patient.stem.casefold() == "blood" and patient.is_file():
+            matches.leave_near(patient, "it does not lie in a study's folder", studies)
+            continue
         try:
             paths = _visible(patient)
         except OSError:
@@ -59,7 +71,9 @@ def match(
             continue
         for path in paths:
             namesakes = by_study[_bare(unquote(path.name))]
-            if not path.is_dir():
+            if path.is_symlink():
+                matches.leave_near(path, _LINK, own)
+            elif not path.is_dir():
                 matches.leave(path, "it does not lie in a study's folder", own | by_study[_bare(unquote(patient.name))])
             elif len(fitting := _fitting(path, own, is_static)) == 1:
                 found[fitting[0]].append(path)
@@ -68,9 +82,7 @@ def match(
             elif alike := own.keys() & namesakes.keys():
                 matches.leave(path, "its names are spelt otherwise than the study's", alike)
             else:
-                matches.leave(path, "it fits no study in the spool")
-                for study in own | namesakes:
-                    matches.near[study].append(path)
+                matches.leave_near(path, "it fits no study in the spool", own | namesakes)
     for study, paths in found.items():
         if len(paths) == 1:
             matches.folders[study] = paths[0]
@@ -120,12 +132,11 @@ def _stems(path: Path) -> set[str]:
 
 
 def _visible(folder: Path) -> list[Path]:
-    """Links are left out, since one could lead to another patient's files."""
-    return sorted(path for path in folder.iterdir() if not (_LITTER.fullmatch(path.name) or path.is_symlink()))
+    return sorted(path for path in folder.iterdir() if not _LITTER.fullmatch(path.name))
 
 
 def files(folder: Path) -> list[Path]:
-    return [path for path in _visible(folder) if path.is_file()] if folder.exists() else []
+    return [path for path in _visible(folder) if path.is_file() and not path.is_symlink()] if folder.exists() else []
 
 
 def copies(study: SpooledStudy) -> list[Path]:
@@ -155,7 +166,7 @@ def take(matches: Matches, study: SpooledStudy, work: Path) -> None:
             )
         return
     try:
-        if any(path.is_symlink() or path.is_dir() for path in folder.iterdir() if not _LITTER.fullmatch(path.name)):
+        if any(path.is_symlink() or path.is_dir() for path in _visible(folder)):
             raise Refusal("The study's folder in the inbox holds a folder or a link. Put plain files there.")
         study.add_mark("taken", _mark(folder))
         if content_digest(files(folder)) == content_digest(files(study.given)):
@@ -176,8 +187,8 @@ def warnings(matches: Matches, study: SpooledStudy, spool: Spool) -> list[str]:
 
     def may_be_its_own(folder: Path) -> bool:
         try:
-            return bool(files(folder)) and not spool.marked("taken", _mark(folder))
-        except OSError:
+            return folder.is_symlink() or (bool(files(folder)) and not spool.marked("taken", _mark(folder)))
+        except OSError:  # it is a file, or cannot be read
             return True
 
     near = () if study in matches.folders else matches.near.get(study, ())
