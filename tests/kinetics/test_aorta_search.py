@@ -4,16 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import SimpleITK as sitk
 
 from pgssd.errors import Refusal
-from pgssd.kinetics.aorta.search import find_aorta
+from pgssd.kinetics.aorta.maps import trunk_maps
+from pgssd.kinetics.aorta.measurement import measure_blood
+from pgssd.kinetics.input_error import LESION
 from pgssd.kinetics.options import InputOptions
 from pgssd.kinetics.patlak import Patlak, fit_maps
 from pgssd.kinetics.resolve import resolve_input
 from pgssd.study.frames import ArrayFrames
 from pgssd.training.simulator import Osem, Protocol, Scan, Tissue, add_lesions, random_body, simulate
 from pgssd.training.simulator.anatomy import FIRST_LESION
-from pgssd.volumes import to_index
+from pgssd.volumes import to_image, to_index
 from support.blocks import SAMPLE_MIN, blood_file
 
 
@@ -28,6 +31,11 @@ def simulation():
     return simulate(body, Scan(Protocol.paper()), rng)
 
 
+def find_aorta(study):
+    blood = measure_blood(study, trunk_maps(study), None)
+    return blood and blood.curve.points_mm
+
+
 def share_in_aorta(points_mm, anatomy):
     return np.mean(anatomy.labels[*to_index(points_mm, anatomy.grid).round().astype(int).T] == Tissue.AORTA)
 
@@ -35,15 +43,59 @@ def share_in_aorta(points_mm, anatomy):
 def test_the_aorta_and_the_early_bed_give_lesion_ki_without_blood(simulation):
     fitted = simulation.study.after()
     resolved = resolve_input(simulation.study, fitted, None, InputOptions())
-    assert share_in_aorta(resolved.aorta.points_mm, simulation.anatomy) == 1
+    assert share_in_aorta(resolved.aorta.curve.points_mm, simulation.anatomy) == 1
     assert resolved.record["measured_until_min"] == pytest.approx(6)
+    assert abs(lesion_error(simulation, resolved)) < 0.05
+    assert not resolved.warnings + resolved.failures
+
+
+def lesion_error(simulation, resolved):
+    fitted, lesions = simulation.study.after(), simulation.anatomy.labels >= FIRST_LESION
     found, true = (
-        fit_maps(fitted.frames, Patlak.for_study(fitted, function)).ki_per_min[
-            simulation.anatomy.labels >= FIRST_LESION
-        ]
+        fit_maps(fitted.frames, Patlak.for_study(fitted, function)).ki_per_min[lesions].sum()
         for function in (resolved.function, simulation.input_function)
     )
-    assert found.sum() == pytest.approx(true.sum(), rel=0.05)
+    return found / true - 1
+
+
+def test_a_thin_aorta_in_osem_neither_raises_ki_nor_condemns_true_blood():
+    rng = np.random.default_rng(5)
+    body = add_lesions(random_body(rng, (5.0, 4.0, 4.0), extent_mm=(330, 570), aorta_mm=17), rng, 8)
+    simulation = simulate(body, Scan(reconstruction=Osem()), rng)
+    study, plasma = simulation.study, simulation.input_function
+    resolved = resolve_input(study, study, None, InputOptions())
+    assert abs(lesion_error(simulation, resolved)) < min(0.05, resolved.error.relative(LESION))
+    assert resolved.record["aorta"]["diameter_mm"] == pytest.approx(17, abs=3)
+    assert resolved.record["aorta"]["recovery"] < 0.85
+    with_blood = resolve_input(study, study, None, InputOptions(), samples=(SAMPLE_MIN, plasma.at(SAMPLE_MIN)))
+    assert with_blood.record["check"]["level"] == pytest.approx(1, abs=0.05)
+
+
+def with_mask(simulation, mask, folder):
+    sitk.WriteImage(to_image(mask, simulation.study.grid), folder / "mask.nii")
+    return resolve_input(simulation.study, simulation.study.after(), None, InputOptions(aorta=folder / "mask.nii"))
+
+
+def test_a_mask_beside_the_aorta_is_moved_onto_it_with_a_warning(simulation, tmp_path):
+    resolved = with_mask(simulation, np.roll(simulation.anatomy.mask(Tissue.AORTA), 3, axis=2), tmp_path)
+    assert abs(lesion_error(simulation, resolved)) < 0.05
+    assert resolved.record["aorta"]["mask_offset_mm"] == pytest.approx(12, abs=2)
+    assert "beside the vessel" in resolved.warnings[0]
+
+
+@pytest.mark.parametrize("tissue", [Tissue.SPLEEN, Tissue.LIVER])
+def test_a_mask_on_an_organ_is_refused(simulation, tmp_path, tissue):
+    with pytest.raises(Refusal, match="Check that the mask lies in the aorta"):
+        with_mask(simulation, simulation.anatomy.mask(tissue), tmp_path)
+
+
+@pytest.mark.parametrize("early_min", [15, 60])
+def test_an_injection_that_is_dated_too_early_fails_without_blood_or_an_early_bed(simulation, early_min):
+    study = simulation.study
+    frames = ArrayFrames(study.frames.block() * np.float32(2 ** (early_min / study.half_life_min)))
+    study = replace(study, frames=frames, start_min=study.start_min + early_min, early_bed=None)
+    failures = resolve_input(study, study.after(20 + early_min), None, InputOptions()).failures
+    assert failures and all("--injection-time" in failure for failure in failures)
 
 
 def test_a_long_round_spleen_is_not_taken_for_the_aorta():

@@ -137,8 +137,11 @@ def test_a_template_carries_its_tracers_metabolites_and_serves_no_other_tracer(t
     for subject in (1, 2, 3):
         write_scan(tmp_path, subject, gain=subject)
     files, template, mask = sorted(tmp_path.rglob("*_blood.tsv")), tmp_path / "site.json", mask_file(tmp_path)
-    assert build_template(files, template, tracer="psma 11", half_life_min=GALLIUM_MIN)["subjects"] == 3
-    assert lesion_ki(STUDY, resolve(None, pbif=template, aorta=mask).function) == pytest.approx(KI, rel=0.01)
+    assert build_template(files, template, tracer="psma 11")["subjects"] == 3
+    for window, tolerance in (("30-60", 0.01), (None, 0.02)):
+        resolved = resolve(None, pbif=template, aorta=mask, scale_window=window)
+        assert lesion_ki(STUDY, resolved.function) == pytest.approx(KI, rel=tolerance)
+        assert not resolved.failures
     with pytest.raises(Refusal, match=r"search for it knows only FDG.*--aorta"):
         resolve(None, pbif=template)
     with pytest.raises(Refusal, match="another tracer"):

@@ -8,7 +8,9 @@ import pytest
 import torch
 from scipy.integrate import cumulative_simpson
 
-from pgssd.kinetics.blood.files import BloodSamples, write_blood
+from pgssd.kinetics.blood.files import write_blood
+from pgssd.kinetics.blood.samples import BloodSamples
+from pgssd.kinetics.input_error import LESION as LESION_KINETICS
 from pgssd.kinetics.options import InputOptions
 from pgssd.kinetics.patlak import Patlak
 from pgssd.kinetics.resolve import resolve_input
@@ -82,13 +84,19 @@ def test_our_own_integration_keeps_brain_ki(real, subjects, tmp_path):
     assert report("Own integration", ratios).max() < 0.02
 
 
-@pytest.mark.parametrize("from_min", [20, 0])
+@pytest.mark.parametrize("from_min", [30, 20, 0])
 def test_the_population_curve_gives_the_brain_ki_of_each_subjects_own_input(subjects, tmp_path, from_min):
     mask = mask_file(tmp_path)
-    ratios = [
-        brain_ki(study.after(from_min), aorta=mask) / brain_ki(study, aif=blood) for study, blood in subjects.values()
-    ]
-    assert report(f"Population curve, frames from {from_min} min", ratios).mean() < 0.02
+    ratios, stated = [], []
+    for study, blood in subjects.values():
+        fitted = study.after(30)
+        resolved = resolve_input(study.after(from_min), fitted, None, InputOptions(plasma_to_blood=1, aorta=mask))
+        assert not resolved.warnings + resolved.failures
+        ratios.append(lesion_ki(fitted, resolved.function) / brain_ki(study, aif=blood))
+        stated.append(resolved.error.relative(LESION_KINETICS))
+    errors = report(f"Population curve, frames from {from_min} min", ratios)
+    assert errors.mean() < 0.02
+    assert (errors < stated).all()
 
 
 @pytest.mark.parametrize("kept_min", [(20, 70), (0, 58)])

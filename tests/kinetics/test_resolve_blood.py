@@ -57,7 +57,8 @@ def test_a_missed_bolus_is_completed_and_reported(tmp_path, times, until_min):
     assert lesion_ki(STUDY, resolved.function) == pytest.approx(KI, rel=0.03)
     assert resolved.record["completed_until_min"] == until_min
     assert "completed" in resolved.description
-    assert "misses the bolus" in resolved.warnings[0]
+    assert "completed" in resolved.record["conversions"][0]
+    assert abs(lesion_ki(STUDY, resolved.function) - KI) < resolved.error.ki_per_min(KI, 0.4)
 
 
 def test_extrapolation_is_reported_and_bounded(tmp_path):
@@ -65,7 +66,7 @@ def test_extrapolation_is_reported_and_bounded(tmp_path):
     resolved = resolve(tmp_path)
     assert lesion_ki(STUDY, resolved.function) == pytest.approx(KI, rel=0.002)
     assert resolved.record["extrapolated_min"] == 18
-    assert "extrapolated from 72 to 90 min" in resolved.warnings[0]
+    assert "extrapolated from 72 to 90 min" in resolved.record["conversions"]
 
     blood_file(tmp_path / "blood.csv", SAMPLE_MIN[SAMPLE_MIN <= 60])
     with pytest.raises(Refusal, match=r"ends at 60 min and can be continued to 75 min.*--passes"):

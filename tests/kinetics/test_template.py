@@ -23,7 +23,7 @@ def test_a_site_template_beats_the_feng_model_on_that_site(tmp_path, files):
 
     study, mask, errors = block_study(SITE), mask_file(tmp_path), []
     for pbif in (tmp_path / "site.json", files[0], None):
-        function = resolve_input(study, study, None, InputOptions(pbif=pbif, aorta=mask)).function
+        function = resolve_input(study, study, None, InputOptions(pbif=pbif, aorta=mask, scale_window="30-60")).function
         errors.append(abs(lesion_ki(study, function) / KI - 1))
     assert max(errors[:2]) < 0.005
     assert errors[2] > 0.05

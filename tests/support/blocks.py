@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from pgssd.kinetics.blood.files import BloodSamples, write_blood
+from pgssd.kinetics.blood.files import write_blood
+from pgssd.kinetics.blood.samples import BloodSamples
 from pgssd.kinetics.input_function import feng
 from pgssd.kinetics.patlak import Patlak, fit_maps
 from pgssd.study import Study

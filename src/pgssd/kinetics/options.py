@@ -36,9 +36,9 @@ class InputOptions(BaseModel):
         le=2.5,
         description="Plasma over whole-blood activity, where the blood does not give it. For FDG, 1.1 by default.",
     )
-    scale_window: Literal["30-60", "fitted"] = Field(
-        default="30-60",
-        description="Where the population curve is scaled to the aorta: 30-60 min if scanned, or the fitted passes.",
+    scale_window: Literal["30-60", "fitted"] | None = Field(
+        default=None,
+        description="Keep the population curve's shape, and only scale it: over 30-60 min, or over the fitted passes.",
     )
     skip_blood_check: bool = Field(default=False, description="Use the blood file even if the images contradict it.")
 

@@ -1,55 +1,64 @@
-"""Choosing a study's input function: its blood samples, or else the population curve scaled to its aorta."""
+"""Choosing a study's input function: its blood samples, or else the population curve fitted to its images."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import special
 
 from pgssd.errors import Refusal
-from pgssd.kinetics.aorta.curve import AortaCurve, Points, centre_of, sample_aorta
-from pgssd.kinetics.aorta.search import find_aorta
+from pgssd.kinetics.aorta.curve import RegionCurve
+from pgssd.kinetics.aorta.maps import TrunkMaps, trunk_maps
+from pgssd.kinetics.aorta.measurement import ImageBlood, measure_blood
 from pgssd.kinetics.blood.check import BloodCheck, check_magnitude
 from pgssd.kinetics.blood.completion import Completed, complete
-from pgssd.kinetics.blood.files import file_sha256, find_blood_files, read_blood
+from pgssd.kinetics.blood.files import file_sha256, find_blood_files, read_blood, scan_of
 from pgssd.kinetics.blood.samples import BloodSamples
+from pgssd.kinetics.injection import dose_failure, shape_failure, uptake_failure
+from pgssd.kinetics.input_error import LESION, InputError, sampling_deviations
 from pgssd.kinetics.input_function import InputFunction
 from pgssd.kinetics.options import InputOptions
-from pgssd.kinetics.population import bolus_frames, scale_to_aorta, with_bolus
-from pgssd.kinetics.template import SCALE_WINDOW_MIN, read_population
-from pgssd.masks import read_mask
+from pgssd.kinetics.population import PopulationModel, belong_together, bolus_frames, in_window, usable_passes
+from pgssd.kinetics.template import read_population
 from pgssd.study import Study
 
-_SLOWEST_FALL_PER_MIN = 0.003
 _LONG_GAP_MIN = 30.0
+_LARGE_ERROR = 0.12
+_OTHER_TRACERS_SPREAD = 2.0
+_MISFIT_CHANCE = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
 class ResolvedInput:
     """An input function that covers every fitted frame, and the evidence for it.
 
-    `record` is ready for JSON, and holds no path and no identifier. `aorta` covers all passes, and `bolus` the early
-    frames; both are converted from whole blood to the unchanged tracer in plasma.
+    `record` is ready for JSON, and holds no path and no identifier. `pool` is the blood in the images in all passes,
+    and `bolus` in the early frames; both are converted from whole blood to the unchanged tracer in plasma. `aorta` says
+    where they were read.
     """
 
     function: InputFunction
     description: str
     record: dict[str, Any]
+    error: InputError
     warnings: tuple[str, ...] = ()
-    samples: BloodSamples | None = None
-    aorta: AortaCurve | None = None
-    bolus: AortaCurve | None = None
     failures: tuple[str, ...] = ()
+    samples: BloodSamples | None = None
+    aorta: ImageBlood | None = None
+    pool: RegionCurve | None = None
+    bolus: RegionCurve | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class _Aorta:
-    """The aorta's curve in all passes, in the fitted ones and during the bolus."""
+class _Images:
+    """The blood in the images, with its curves as in `ResolvedInput`."""
 
-    whole: AortaCurve
-    fitted: AortaCurve
-    bolus: AortaCurve | None
+    blood: ImageBlood
+    maps: TrunkMaps | None
+    pool: RegionCurve
+    bolus: RegionCurve | None
 
 
 def resolve_input(
@@ -72,17 +81,29 @@ def resolve_input(
         curve = blood and complete(blood, guide, end_min)
     except Refusal as refusal:
         raise Refusal(f"The blood {'samples' if samples else 'file'} cannot be used. {refusal}") from refusal
-    resolved = (
-        _from_blood(curve, study, fitted, end_min, options)
-        if curve
-        else _from_population(study, fitted, end_min, options)
-    )
+    if not curve and (options.blood_delay_s or options.blood_decay):
+        raise Refusal("--blood-delay-s and --blood-decay describe a blood file, and there is none. Give it with --aif.")
+    source = curve or read_population(options.pbif, end_min, study.tracer)
+    images = _measure_images(study, fitted, options, source.samples)
+    resolved = (_from_blood if curve else _from_population)(source, images, study, fitted, options)
     resolved.record.update(
+        conversions=[*source.samples.conversions, *_completion_notes(source, end_min)],
+        completed_until_min=source.sampled_from_min,
+        extrapolated_min=round(max(end_min - source.sampled_until_min, 0.0), 3),
         plasma_to_blood=options.assumed_plasma_to_blood(study.is_fdg),
         population_sha256=file_sha256(options.pbif) if options.pbif else None,
-        aorta=resolved.aorta and _describe_aorta(resolved.aorta, options),
+        aorta=images and images.blood.describe(study),
+        ki_error_percent=resolved.error.record,
     )
-    return resolved
+    warnings = [*resolved.warnings, *_other_recordings_warnings(options.aif)]
+    warnings += images.blood.warnings if images else []
+    if (error := resolved.error.relative(LESION)) > _LARGE_ERROR and not warnings:
+        remedy = "Sample the blood from injection to the scan's end" if curve else "Blood samples would settle it"
+        cause = "is sampled in part" if curve else f"rests on {images and images.blood.name} in the images"
+        warnings.append(f"The input function {cause}, which leaves a lesion's Ki uncertain by {error:.0%}. {remedy}.")
+    if images:
+        resolved = replace(resolved, aorta=images.blood, pool=images.pool, bolus=images.bolus)
+    return replace(resolved, warnings=tuple(warnings))
 
 
 def _given_samples(samples: tuple[ArrayLike, ArrayLike], options: InputOptions) -> BloodSamples:
@@ -109,82 +130,14 @@ def _read_samples(study: Study, path: Path | None, options: InputOptions) -> Blo
     )
 
 
-def _from_blood(curve: Completed, study: Study, fitted: Study, end_min: float, options: InputOptions) -> ResolvedInput:
-    samples = curve.samples
-    warnings = _completion_warnings("blood curve", curve, end_min)
-    if lines := samples.incomplete_lines:
-        warnings.append(
-            f"Lines of the blood file with an unreadable time or value are skipped: {len(lines)}, from line {lines[0]}."
-        )
-    aorta = _measure_aorta(study, fitted, options, samples)
-    check = BloodCheck.of(curve.function, aorta.fitted) if aorta else None
-    if aorta is None or check is None:
-        if not options.skip_blood_check:
-            check_magnitude(curve, fitted)
-        warnings.append("The blood is unchecked: no aorta was found to compare it with. --aorta takes a mask.")
-    elif not check.agrees:
-        if not options.skip_blood_check:
-            raise check.refusal(float(np.median(aorta.fitted.time_min)), study.half_life_min)
-        warnings.append(f"The blood contradicts the aorta (ratio {check.level:.3g}), and is used as asked.")
-    record = {
-        "kind": "blood",
-        "blood_sha256": samples.sha256,
-        "samples": len(samples.time_min),
-        "conversions": list(samples.conversions),
-        "check": {"outcome": "agrees" if check.agrees else "overridden", **asdict(check)}
-        if check
-        else {"outcome": "unchecked"},
-        **_completion_record(curve, end_min),
-    }
-    description = "blood samples" + (", completed from the population curve" if curve.sampled_from_min else "")
-    curves = (aorta.whole, aorta.bolus) if aorta else ()
-    return ResolvedInput(curve.function, description, record, tuple(warnings), samples, *curves)
+def _other_recordings_warnings(aif: Path | None) -> list[str]:
+    if aif and any(file != aif and scan_of(file) == scan_of(aif) for file in aif.parent.glob("*_blood.*")):
+        return ["Another recording of this scan lies beside the --aif file and is not used. Without --aif both are."]
+    return []
 
 
-def _from_population(study: Study, fitted: Study, end_min: float, options: InputOptions) -> ResolvedInput:
-    if options.blood_delay_s or options.blood_decay:
-        raise Refusal("--blood-delay-s and --blood-decay describe a blood file, and there is none. Give it with --aif.")
-    population = read_population(options.pbif, end_min, study.tracer)
-    aorta = _measure_aorta(study, fitted, options, population.samples)
-    if aorta is None and not study.is_fdg:
-        raise Refusal(
-            "The template must be scaled to the aorta, and the search for it knows only FDG. Give a mask of it with "
-            "--aorta (NIfTI, DICOM SEG or RTSTRUCT), or blood samples with --aif."
-        )
-    if aorta is None:
-        raise Refusal(
-            "There is no blood file, and the descending aorta was not found with confidence in the images. Give a "
-            "mask of it with --aorta (NIfTI, DICOM SEG or RTSTRUCT), or blood samples with --aif."
-        )
-    warnings = _completion_warnings("population curve", population, end_min)
-    wants_window = options.scale_window == "30-60"
-    scaling = scale_to_aorta(population.function, aorta.whole, fitted.pass_numbers, window=wants_window)
-    window = "{:g}-{:g} min".format(*SCALE_WINDOW_MIN) if scaling.in_window else "the fitted passes"
-    if scaling.distrusted:
-        warnings.append(f"The aorta is off its curve in unfitted passes {list(scaling.distrusted)}, which are ignored.")
-    if wants_window and not scaling.in_window:
-        warnings.append("The passes do not cover 30-60 min, so the population curve is scaled over the fitted passes.")
-
-    scale = scaling.factor
-    function = population.function.scaled(scale)
-    measured = with_bolus(function, aorta.bolus) if aorta.bolus else None
-    if measured is None and (aorta.bolus or study.early_bed):
-        warnings.append("The early frames are not used: they miss the aorta or the bolus, or contradict the passes.")
-    record = {
-        "kind": "population",
-        "scale": scale,
-        "scale_window": window,
-        "scale_passes": scaling.aorta.pass_numbers.tolist(),
-        "measured_until_min": float(aorta.bolus.end_min[-1]) if measured and aorta.bolus else None,
-        **_completion_record(population, end_min),
-    }
-    name = "site population curve" if options.pbif else "Feng population curve"
-    description = f"{name} scaled to the aorta over {window}" + (", with the measured bolus" if measured else "")
-    return ResolvedInput(measured or function, description, record, tuple(warnings), None, aorta.whole, aorta.bolus)
-
-
-def _measure_aorta(study: Study, fitted: Study, options: InputOptions, samples: BloodSamples) -> _Aorta | None:
-    def as_input(curve: AortaCurve) -> AortaCurve:
+def _measure_images(study: Study, fitted: Study, options: InputOptions, samples: BloodSamples) -> _Images | None:
+    def as_input(curve: RegionCurve) -> RegionCurve:
         factors = samples.input_to_blood(curve.time_min, options.assumed_plasma_to_blood(study.is_fdg))
         if factors is None:
             raise Refusal(
@@ -193,61 +146,127 @@ def _measure_aorta(study: Study, fitted: Study, options: InputOptions, samples: 
             )
         return curve.scaled(factors)
 
-    if not (options.aorta or study.is_fdg):
+    maps = trunk_maps(fitted) if study.is_fdg else None
+    blood = measure_blood(fitted, maps, options.aorta)
+    if blood is None or (pool := blood.sample(study)) is None:
         return None
-    points_mm = _mask_centre(options.aorta, study) if options.aorta else find_aorta(fitted)
-    if points_mm is None or (whole := sample_aorta(study, points_mm)) is None:
-        return None
-    late = whole.select(np.isin(whole.pass_numbers, fitted.pass_numbers))
-    if (empty := late.pass_numbers[late.blood_bq_ml <= 0]).size:
-        raise Refusal(f"The aorta holds no activity in pass {empty[0]}. Check --aorta, or drop the pass with --passes.")
-    trend, error = late.trend_per_min()
-    if study.is_fdg and trend - 2 * error > -_SLOWEST_FALL_PER_MIN:
-        if not options.aorta:
-            return None
-        raise Refusal(
-            f"Activity in the --aorta mask changes by {trend:+.2%} a minute, and blood falls by about 1%. Check that "
-            "the mask lies in the aorta on the PET images."
-        )
-    early = sample_aorta(study.early_bed, points_mm) if study.early_bed else whole
+    early = blood.sample(study.early_bed) if study.early_bed else pool
     bolus = bolus_frames(early) if early else None
-    return _Aorta(as_input(whole), as_input(late), bolus and as_input(bolus))
+    return _Images(blood, maps, as_input(pool), bolus and as_input(bolus))
 
 
-def _mask_centre(path: Path, study: Study) -> Points:
-    try:
-        return centre_of(read_mask(path, study, region="aorta"), study.grid)
-    except Refusal as refusal:
-        raise Refusal(f"The file given with --aorta cannot be used. {refusal}") from refusal
-
-
-def _describe_aorta(aorta: AortaCurve, options: InputOptions) -> dict[str, Any]:
-    return {
-        "from": "mask" if options.aorta else "search",
-        "centre_lps_mm": aorta.points_mm.mean(axis=0).round(1).tolist(),
-        "length_mm": round(float(np.ptp(aorta.points_mm[:, 2])), 1),
-        "voxels": len(aorta.points_mm),
-        "time_min": aorta.time_min.round(3).tolist(),
-        "blood_bq_ml": aorta.blood_bq_ml.round(1).tolist(),
-    }
-
-
-def _completion_record(curve: Completed, end_min: float) -> dict[str, float]:
-    return {
-        "completed_until_min": curve.sampled_from_min,
-        "extrapolated_min": round(max(end_min - curve.sampled_until_min, 0.0), 3),
-    }
-
-
-def _completion_warnings(name: str, curve: Completed, end_min: float) -> list[str]:
-    warnings = []
-    if curve.sampled_from_min:
+def _from_blood(
+    curve: Completed, images: _Images | None, study: Study, fitted: Study, options: InputOptions
+) -> ResolvedInput:
+    samples, warnings, check = curve.samples, [], None
+    if lines := samples.incomplete_lines:
         warnings.append(
-            f"The {name} misses the bolus: its first {curve.sampled_from_min:.3g} min are completed from the "
-            "population model, scaled to its earliest samples."
+            f"Lines of the blood file with an unreadable time or value are skipped: {len(lines)}, from line {lines[0]}."
         )
+    if images is None:
+        if not options.skip_blood_check:
+            check_magnitude(curve, fitted)
+        reason = "no aorta was found to compare it with" if study.is_fdg else "the search for the aorta knows only FDG"
+        warnings.append(f"The blood is unchecked: {reason}. --aorta takes a mask.")
+    else:
+        pool = images.pool.of_passes(fitted)
+        check = BloodCheck.of(curve.function, pool, images.blood.systematic_sd)
+        if not (check.agrees or options.skip_blood_check):
+            raise check.refusal(images.blood.name, float(np.median(pool.time_min)), study.half_life_min)
+        if not check.agrees:
+            warnings.append(f"The blood contradicts the images (ratio {check.level:.3g}), and is used as asked.")
+        elif check.is_doubtful:
+            warnings.append(
+                f"The blood is {check.level:.2f} times as high as {images.blood.name} in the images. Check the "
+                "counter's calibration against the scanner, and the clocks. The input function's error includes this."
+            )
+    record = {
+        "kind": "blood",
+        "blood_sha256": samples.sha256,
+        "samples": len(samples.time_min),
+        "parent_fraction": samples.parent_fraction is not None,
+        "check": {"outcome": "agrees" if check.agrees else "overridden", **asdict(check)}
+        if check
+        else {"outcome": "unchecked"},
+    }
+    description = "blood samples" + (", completed from the population curve" if curve.sampled_from_min else "")
+    if not study.is_fdg:
+        description += f", {'without' if samples.parent_fraction is None else 'with'} a parent fraction"
+    discrepancy = abs(np.log(check.level)) if check and check.agrees and check.is_doubtful else 0.0
+    deviations = sampling_deviations(curve, _spread(study), discrepancy)
+    error = InputError.of(curve.function, deviations, fitted)
+    return ResolvedInput(curve.function, description, record, error, tuple(warnings), samples=samples)
+
+
+def _from_population(
+    population: Completed, images: _Images | None, study: Study, fitted: Study, options: InputOptions
+) -> ResolvedInput:
+    if images is None:
+        cause = (
+            "the descending aorta was not found with confidence in the images"
+            if study.is_fdg
+            else "the template needs the aorta, but the search for it knows only FDG"
+        )
+        raise Refusal(
+            f"There is no blood file, and {cause}. Give a mask of it with --aorta (NIfTI, DICOM SEG or RTSTRUCT), or "
+            "blood samples with --aif."
+        )
+    model = PopulationModel(population.function, _spread(study), images.blood.systematic_sd)
+    bolus, warnings = images.bolus, []
+    bolus_end_min = float(bolus.end_min[-1]) if bolus else 0.0
+    usable, distrusted = usable_passes(model.curve, images.pool, fitted.pass_numbers, bolus_end_min)
+    if distrusted:
+        warnings.append(
+            f"The blood in the images is off its curve in passes {list(distrusted)}, which do not shape it."
+        )
+    used, window = _scaling_passes(usable, fitted, options)
+    rigid = options.scale_window is not None
+    own = model.fit(usable)
+    if not (bolus and belong_together(own.function, bolus)) and (bolus or study.early_bed):
+        warnings.append("The early frames are not used: they miss the heart or the bolus, or contradict the passes.")
+        bolus = None
+    fit = model.fit(used, bolus=bolus, rigid=rigid, noise=own.noise)
+
+    failures: list[str | None] = []
+    if study.is_fdg and not bolus:
+        failures = [shape_failure(model, usable, own.noise), dose_failure(fitted, fit.function)]
+        if images.maps:
+            failures.append(uptake_failure(fitted, images.maps, usable.points_mm, own.function))
+    elif not study.is_fdg and own.misfit > special.chdtri(len(usable.time_min), _MISFIT_CHANCE):
+        failures = ["The activity in the --aorta mask does not follow the template. Check the mask, or take blood."]
+    record = {
+        "kind": "population",
+        "scale": fit.scale,
+        "scale_window": window,
+        "scale_passes": used.pass_numbers.tolist(),
+        "measured_until_min": bolus_end_min if bolus else None,
+    }
+    description = f"{'site' if options.pbif else 'Feng'} population curve "
+    description += f"scaled to {images.blood.name} over {window}" if rigid else f"fitted to {images.blood.name}"
+    description += ", with the measured bolus" if bolus else ""
+    error = InputError.of(fit.smooth, fit.deviations, fitted)
+    return ResolvedInput(fit.function, description, record, error, tuple(warnings), tuple(filter(None, failures)))
+
+
+def _scaling_passes(usable: RegionCurve, fitted: Study, options: InputOptions) -> tuple[RegionCurve, str]:
+    if options.scale_window is None:
+        return usable, "all passes"
+    if options.scale_window == "30-60" and (inside := in_window(usable)) is not None:
+        return usable.select(inside), "30-60 min"
+    return usable.of_passes(fitted), "the fitted passes"
+
+
+def _spread(study: Study) -> float:
+    """How much patients' curves differ in shape, relative to FDG's."""
+    return 1.0 if study.is_fdg else _OTHER_TRACERS_SPREAD
+
+
+def _completion_notes(curve: Completed, end_min: float) -> list[str]:
+    notes = []
+    if curve.sampled_from_min:
+        notes.append(f"the first {curve.sampled_from_min:.3g} min completed from the population curve")
     if curve.longest_gap_min > _LONG_GAP_MIN:
-        warnings.append(f"The {name} has a gap of {curve.longest_gap_min:.3g} min, bridged by the population model.")
+        notes.append(f"a gap of {curve.longest_gap_min:.3g} min bridged")
     if end_min > curve.sampled_until_min + 0.01:
-        warnings.append(f"The {name} is extrapolated from {curve.sampled_until_min:.4g} to {end_min:.4g} min.")
-    return warnings
+        notes.append(f"extrapolated from {curve.sampled_until_min:.4g} to {end_min:.4g} min")
+    return notes

@@ -11,13 +11,13 @@ from pydantic import BaseModel, NonNegativeFloat, PositiveFloat, ValidationError
 
 from pgssd.errors import Refusal
 from pgssd.kinetics.blood.completion import Completed, complete
-from pgssd.kinetics.blood.files import read_blood, scan_of
+from pgssd.kinetics.blood.files import read_blood, scan_of, scan_sidecar
 from pgssd.kinetics.blood.samples import BloodSamples, Values, interpolate
 from pgssd.kinetics.blood.table import MAX_BYTES
 from pgssd.kinetics.input_function import InputFunction, Times, feng
 from pgssd.kinetics.options import InputOptions
-from pgssd.study import DEFAULT_T_STAR_MIN, F18_HALF_LIFE_MIN
-from pgssd.study.tracers import FDG
+from pgssd.study import DEFAULT_T_STAR_MIN
+from pgssd.study.tracers import FDG, names_fdg, nuclide_in
 
 SCALE_WINDOW_MIN = (30.0, 60.0)
 MIN_SUBJECTS = 3
@@ -52,8 +52,11 @@ def read_population(path: Path | None, end_min: float, tracer: str = FDG) -> Com
             )
         model = feng(end_min=max(end_min, 360.0))
         return Completed(model, BloodSamples(model.time_min, model.plasma_bq_ml), 0, 0, float(model.time_min[-1]), 0)
+    nuclide = nuclide_in(tracer)
     try:
-        samples = _read_template(path, tracer) or read_blood(path, is_fdg=tracer == FDG, any_scale=True)
+        samples = _read_template(path, tracer) or read_blood(
+            path, half_life_min=nuclide.half_life_min if nuclide else None, is_fdg=tracer == FDG, any_scale=True
+        )
         return complete(samples, feng() if tracer == FDG else None, end_min)
     except Refusal as refusal:
         raise Refusal(f"The population curve (--pbif) cannot be used. {refusal}") from refusal
@@ -95,7 +98,6 @@ def build_template(
     options: InputOptions | None = None,
     *,
     tracer: str = FDG,
-    half_life_min: float = F18_HALF_LIFE_MIN,
 ) -> dict[str, Any]:
     """Average the curves, aligned on their peaks and scaled to one area, and write the template.
 
@@ -107,7 +109,7 @@ def build_template(
         raise Refusal(f"A template needs the blood of at least {MIN_SUBJECTS} scans, and {len(subjects)} were given.")
     if output.resolve() in {path.resolve() for path in blood_files}:
         raise Refusal("The template would overwrite one of the blood files. Choose another output.")
-    completed = _read_curves(subjects, options, tracer == FDG, half_life_min)
+    completed = _read_curves(subjects, options, tracer)
     if len({each.samples.parent_fraction is None for each in completed}) > 1:
         raise Refusal("Some of the files have a parent fraction and some have none. Give files of one kind.")
     curves = [each.function for each in completed]
@@ -155,13 +157,16 @@ def by_subject(blood_files: Sequence[Path]) -> list[list[Path]]:
     return list(subjects.values())
 
 
-def _read_curves(
-    subjects: Sequence[Sequence[Path]], options: InputOptions | None, is_fdg: bool, half_life_min: float
-) -> list[Completed]:
+def _read_curves(subjects: Sequence[Sequence[Path]], options: InputOptions | None, tracer: str) -> list[Completed]:
     curves: dict[str, Completed] = {}
+    nuclide, is_fdg = nuclide_in(tracer), tracer == FDG
     for files in subjects:
         try:
-            samples = read_blood(files, options, half_life_min=half_life_min, is_fdg=is_fdg)
+            scan = scan_sidecar(files[0])
+            if isinstance(name := scan.get("TracerName"), str) and name != "n/a" and names_fdg(name) != is_fdg:
+                raise Refusal("Its _pet.json names another tracer. Give the template's with --tracer.")
+            own = nuclide or nuclide_in(str(scan.get("TracerRadionuclide")))
+            samples = read_blood(files, options, half_life_min=own.half_life_min if own else None, is_fdg=is_fdg)
             if samples.sha256 in curves:
                 raise Refusal("It repeats an earlier file. Give each study once.")
             if samples.time_min[-1] < _SHORTEST_MIN:

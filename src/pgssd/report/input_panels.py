@@ -1,20 +1,46 @@
 """The evidence for the input function."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from pgssd.kinetics.aorta.curve import AortaCurve
+from pgssd.kinetics.aorta.curve import Voxels
+from pgssd.kinetics.aorta.measurement import ImageBlood
 from pgssd.kinetics.resolve import ResolvedInput
 from pgssd.report.page import BLUE, GREY, ORANGE, PALE, Page
 from pgssd.report.views import AXIAL, CORONAL, SAGITTAL, show, upright
 from pgssd.study import Study
-from pgssd.study.frames import SelectedFrames
+from pgssd.study.frames import Mask, SelectedFrames
 from pgssd.volumes import to_index
 
-_AROUND_AORTA_MM = 100
+_AROUND_MM = 110
 _PASSES_SHOWN = 4
 _MAX_MARKERS = 300
+
+
+def input_finding(resolved: ResolvedInput) -> str:
+    error = resolved.record["ki_error_percent"]
+    source = f"From {resolved.description}" if resolved.samples else f"No blood: {resolved.description}"
+    return f"{source}. 95% error of Ki from it: {error['lesion']:.0f}% in a lesion, {error['liver']:.0f}% in liver."
+
+
+def aorta_finding(record: dict[str, Any]) -> str:
+    """`record` is the input function's."""
+    if not (aorta := record["aorta"]):
+        return "None, so the blood was not compared with the images."
+    origin = "At the mask" if aorta["from"] == "mask" else "Found by search"
+    size = aorta["diameter_mm"] and f"{aorta['diameter_mm']:.0f} mm wide, recovery {aorta['recovery']:.2f}"
+    sentences = [f"{origin}: {size or 'no vessel stands out, so it is not corrected'}."]
+    if heart := aorta["heart"]:
+        sentences.append(
+            f"Corrected, it is {heart['aorta_over_heart']:.2f} times the heart's pool ({heart['volume_ml']:.0f} ml, "
+            "blue), which is used."
+        )
+    level = record.get("check", {}).get("level")
+    use = f"Samples over images: {level:.2f}." if level else "This sets the scale of every Ki."
+    return " ".join([*sentences, "Outlines must lie in blood.", use])
 
 
 def draw_input(axes: Axes, resolved: ResolvedInput, start_min: float, end_min: float) -> None:
@@ -36,10 +62,11 @@ def draw_input(axes: Axes, resolved: ResolvedInput, start_min: float, end_min: f
             mfc="none",
             label="Blood samples",
         )
-    if resolved.aorta:
-        parts = [part for part in (resolved.bolus, resolved.aorta) if part]
-        aorta = np.hstack([[part.time_min, part.blood_bq_ml / 1000] for part in parts])
-        axes.plot(*aorta, "x", color=ORANGE, label="Aorta, as plasma")
+    if resolved.pool:
+        parts = [part for part in (resolved.bolus, resolved.pool) if part]
+        aorta = np.hstack([[part.time_min, part.activity_bq_ml / 1000] for part in parts])
+        has_heart = resolved.record["aorta"]["heart"]
+        axes.plot(*aorta, "x", color=ORANGE, label=f"{'Heart' if has_heart else 'Aorta'}, as plasma")
         lowest = min(lowest, aorta[1, aorta[0] >= start_min].min(initial=np.inf))
     axes.set(xlabel="Time after injection (min)", ylabel="Plasma (kBq/ml)", yscale="log", xlim=(-1, end_min + 1))
     axes.set_ylim(max(0.6 * lowest, 1e-3 * curve.max()), 1.4 * curve.max())
@@ -49,26 +76,31 @@ def draw_input(axes: Axes, resolved: ResolvedInput, start_min: float, end_min: f
     axes.legend(loc="upper right", labelspacing=0.25)
 
 
-def draw_aorta(page: Page, x: float, y: float, width: float, aorta: AortaCurve, fitted: Study) -> None:
-    """Three planes through the middle of the sampled voxels, in the mean of the first fitted passes."""
-    grid = fitted.grid
-    voxels = to_index(aorta.points_mm, grid).round().astype(int)
-    middle = voxels[np.argsort(aorta.points_mm[:, 2])[len(voxels) // 2]]
-    reach = np.round(_AROUND_AORTA_MM / np.array(grid.spacing_mm)).astype(int)
-    low, high = np.maximum(middle - reach, 0), np.minimum(middle + reach + 1, grid.shape)
+def draw_aorta(page: Page, x: float, y: float, width: float, blood: ImageBlood, fitted: Study) -> None:
+    """The sampled voxels, on the mean of the first fitted passes. The heart's pool, if used, gets two of the planes."""
+    grid, side = fitted.grid, (width - 4) / 3
+    aorta = to_index(blood.curve.points_mm, grid).round().astype(int)
+    pool = aorta if blood.heart_mm is None else to_index(blood.heart_mm, grid).round().astype(int)
+    outlines = {ORANGE: aorta} if pool is aorta else {ORANGE: aorta, BLUE: pool}
+    reach = np.round(_AROUND_MM / np.array(grid.spacing_mm)).astype(int)
+    top = 2 * max(float(np.median(blood.curve.activity_bq_ml[:_PASSES_SHOWN])), 1.0)
     passes = SelectedFrames(fitted.frames, range(_PASSES_SHOWN))
-    volume = upright(passes.block(*map(slice, low, high)).mean(axis=0), grid)
-    sampled = np.zeros(high - low, bool)
-    sampled[tuple((voxels[((voxels >= low) & (voxels < high)).all(axis=1)] - low).T)] = True
-    sampled = upright(sampled, grid)
-    top, side = 2 * max(float(volume[sampled].mean()), 1.0), (width - 4) / 3
-    levels = np.nonzero(sampled)[0]
-    level = levels[len(levels) // 2]
-    centre = (level, *np.argwhere(sampled[level]).mean(axis=0).round().astype(int))
-    for view, name in ((AXIAL, "Transverse"), (CORONAL, "Coronal"), (SAGITTAL, "Sagittal")):
+    for view, name, voxels in ((AXIAL, "Transverse", pool), (CORONAL, "Coronal", pool), (SAGITTAL, "Sagittal", aorta)):
+        middle = voxels[np.linalg.norm((voxels - np.median(voxels, axis=0)) * grid.spacing_mm, axis=1).argmin()]
+        low, high = np.maximum(middle - reach, 0), np.minimum(middle + reach + 1, grid.shape)
+        plane = int(np.argwhere(upright(_marked(middle[None], low, high), grid))[0, view])
         axes = page.axes(x + view * (side + 2), y, side, side)
-        show(axes, volume.take(centre[view], view), grid, view, top)
-        outline = sampled.take(centre[view], view)
-        if min(outline.shape) > 1:
-            axes.contour(outline, [0.5], colors=ORANGE, linewidths=0.6)
+        volume = upright(passes.block(*map(slice, low, high)).mean(axis=0), grid)
+        show(axes, volume.take(plane, view), grid, view, top)
+        for colour, outlined in outlines.items():
+            outline = upright(_marked(outlined, low, high), grid).take(plane, view)
+            if min(outline.shape) > 1 and outline.any():
+                axes.contour(outline, [0.5], colors=colour, linewidths=0.6)
         axes.set_title(name)
+
+
+def _marked(voxels: Voxels, low: Voxels, high: Voxels) -> Mask:
+    """A box from `low` to `high`, true at the voxels."""
+    box = np.zeros(high - low, bool)
+    box[tuple((voxels[((voxels >= low) & (voxels < high)).all(axis=1)] - low).T)] = True
+    return box

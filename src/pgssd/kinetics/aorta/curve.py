@@ -1,40 +1,51 @@
-"""The blood curve in the images: the centre of the aorta, sampled at its own slices' times."""
+"""The curve of a few voxels, sampled at their own slices' times."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import ndimage
 
 from pgssd.kinetics.input_function import InputFunction, Times
 from pgssd.study import Study
-from pgssd.study.body import bounding_box
 from pgssd.study.frames import Mask
-from pgssd.study.grid import Grid
 from pgssd.volumes import to_index
 
 Points = NDArray[np.float64]
 """Patient coordinates (LPS, mm), with axes (point, 3)."""
 
-_CORE_DEPTH = 0.65
+Voxels = NDArray[np.int_]
+"""Indices, with axes (voxel, 3)."""
+
+_OUTLIER = 0.2
+_OUTLIER_MADS = 7.0
+_BEND, _BEND_MIN = 0.5, 10.0
 
 
 @dataclass(frozen=True, eq=False)
-class AortaCurve:
-    """Whole-blood activity in each pass, as the mean over `points_mm`.
+class RegionCurve:
+    """The activity at `points_mm` in each pass.
 
     `start_min` and `duration_min` have axes (pass, slice) for the sampled slices, and `shares` weighs those slices.
     """
 
     points_mm: Points
     pass_numbers: NDArray[np.int_]
-    blood_bq_ml: NDArray[np.float64]
+    activity_bq_ml: NDArray[np.float64]
     start_min: Times
     duration_min: Times
     shares: NDArray[np.float64]
 
-    def scaled(self, factors: NDArray[np.float64]) -> "AortaCurve":
-        return replace(self, blood_bq_ml=self.blood_bq_ml * factors)
+    @classmethod
+    def of(cls, study: Study, voxels: Voxels, activity_bq_ml: NDArray[np.float64]) -> "RegionCurve":
+        slices, counts = np.unique(voxels[:, 0], return_counts=True)
+        return cls(
+            study.grid.position_mm(voxels.astype(float)),
+            np.array(study.pass_numbers),
+            activity_bq_ml,
+            study.start_min[:, slices],
+            study.duration_min[:, slices],
+            counts / len(voxels),
+        )
 
     @property
     def time_min(self) -> Times:
@@ -45,49 +56,58 @@ class AortaCurve:
         return (self.start_min + self.duration_min).max(axis=1)
 
     def expected(self, function: InputFunction) -> NDArray[np.float64]:
-        """What an input function gives when it is sampled as the aorta is."""
+        """What an input function gives when it is sampled as these voxels are."""
         return function.frame_means(self.start_min, self.duration_min)[1] @ self.shares
 
-    def select(self, passes: Mask) -> "AortaCurve":
-        blood, start, duration = (part[passes] for part in (self.blood_bq_ml, self.start_min, self.duration_min))
-        return AortaCurve(self.points_mm, self.pass_numbers[passes], blood, start, duration, self.shares)
+    def scaled(self, factors: NDArray[np.float64]) -> "RegionCurve":
+        return replace(self, activity_bq_ml=self.activity_bq_ml * factors)
+
+    def select(self, passes: Mask) -> "RegionCurve":
+        activity, start, duration = (part[passes] for part in (self.activity_bq_ml, self.start_min, self.duration_min))
+        return RegionCurve(self.points_mm, self.pass_numbers[passes], activity, start, duration, self.shares)
+
+    def of_passes(self, study: Study) -> "RegionCurve":
+        return self.select(np.isin(self.pass_numbers, study.pass_numbers))
+
+    def log_ratio(self, reference: NDArray[np.float64] | float) -> NDArray[np.float64]:
+        return np.log(np.maximum(self.activity_bq_ml / np.maximum(reference, 1e-9), 1e-9))
 
     def trend_per_min(self, reference: NDArray[np.float64] | float = 1.0) -> tuple[float, float]:
-        """The slope of log(aorta / reference), and its standard error from the scatter about that line."""
-        logs = np.log(np.maximum(self.blood_bq_ml / reference, 1e-9))
-        (slope, _), covariance = np.polyfit(self.time_min, logs, 1, cov=True)
+        """The slope of log(activity / reference) and its standard error, without a pass far off that line."""
+        logs, time_min = self.log_ratio(reference), self.time_min
+        kept = on_line(time_min, logs)
+        (slope, _), covariance = np.polyfit(time_min[kept], logs[kept], 1, cov=True)
         return float(slope), float(np.sqrt(covariance[0, 0]))
 
 
-def centre_of(mask: Mask, grid: Grid) -> Points:
-    """The voxels deep inside a mask, which partial volume spares. A mask of a few voxels is kept whole."""
-    box = bounding_box(mask)
-    padded = np.pad(mask[box], ((0, 0), (1, 1), (1, 1)))
-    depth = np.stack([ndimage.distance_transform_edt(image, grid.spacing_mm[1:]) for image in padded])[:, 1:-1, 1:-1]
-    deepest = depth.max(axis=(1, 2))
-    core = depth >= _CORE_DEPTH * np.percentile(deepest[deepest > 0], 75)
-    return grid.position_mm(np.argwhere(core) + np.array([part.start for part in box]))
+def on_line(time_min: Times, logs: NDArray[np.float64], least: float | NDArray[np.float64] = _OUTLIER) -> Mask:
+    """The values near a repeated-median line through them all, or within `least` of it.
+
+    Among fewer than six, an outlier cannot be told. Early values may bend away from the line.
+    """
+    if len(logs) < 6:
+        return np.ones(len(logs), bool)
+    spans_min = time_min - time_min[:, None]
+    slope = np.median(np.nanmedian((logs - logs[:, None]) / np.where(spans_min == 0, np.nan, spans_min), axis=1))
+    residuals = np.abs(logs - slope * time_min - np.median(logs - slope * time_min))
+    return residuals < np.maximum(least, _OUTLIER_MADS * np.percentile(residuals, 60)) + _BEND * np.exp(
+        -time_min / _BEND_MIN
+    )
 
 
-def sample_aorta(study: Study, points_mm: Points) -> AortaCurve | None:
-    """The curve of the voxels nearest to the points, or nothing if the study holds none of them."""
+def read_voxels(study: Study, voxels: Voxels) -> NDArray[np.float32]:
+    """The activity with axes (pass, voxel)."""
+    values = np.empty((len(study.pass_numbers), len(voxels)), np.float32)
+    for index in np.unique(voxels[:, 0]):
+        inside = voxels[:, 0] == index
+        low, high = voxels[inside, 1:].min(axis=0), voxels[inside, 1:].max(axis=0) + 1
+        block = study.frames.block(slice(index, index + 1), *map(slice, low, high))
+        values[:, inside] = block[:, 0, *(voxels[inside, 1:] - low).T]
+    return values
+
+
+def sample_points(study: Study, points_mm: Points) -> RegionCurve | None:
+    """The mean curve of the voxels nearest to the points, or nothing if the study holds none of them."""
     voxels = np.unique(to_index(points_mm, study.grid).round().astype(int), axis=0)
     voxels = voxels[((voxels >= 0) & (voxels < study.grid.shape)).all(axis=1)]
-    if not len(voxels):
-        return None
-    slices, counts = np.unique(voxels[:, 0], return_counts=True)
-    total = np.zeros(len(study.pass_numbers))
-    for index in slices:
-        inside = voxels[voxels[:, 0] == index, 1:]
-        low, high = inside.min(axis=0), inside.max(axis=0) + 1
-        block = study.frames.block(slice(index, index + 1), *map(slice, low, high))
-        rows, columns = (inside - low).T
-        total += block[:, 0, rows, columns].sum(axis=1, dtype=float)
-    return AortaCurve(
-        study.grid.position_mm(voxels.astype(float)),
-        np.array(study.pass_numbers),
-        total / len(voxels),
-        study.start_min[:, slices],
-        study.duration_min[:, slices],
-        counts / len(voxels),
-    )
+    return RegionCurve.of(study, voxels, read_voxels(study, voxels).mean(axis=1, dtype=float)) if len(voxels) else None

@@ -8,26 +8,19 @@ right, the spleen over 6 cm to the left, and the heart and kidneys are shorter.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from pgssd.kinetics.aorta.curve import Points
-from pgssd.kinetics.input_function import feng
-from pgssd.kinetics.patlak import Patlak, mix_rows
-from pgssd.runtime.threads import in_threads
-from pgssd.study import Study
-from pgssd.study.body import CELL, sum_cells
+from pgssd.kinetics.aorta.maps import TrunkMaps
 from pgssd.study.frames import Array
-from pgssd.study.grid import Grid
 
-_CELL_MM = (8.0, 4.0, 4.0)
-_HALF_BOX_MM = 124.0
-_STRETCH_MM = 72.0
+STRETCH_MM = 72.0
 _SHORTEST_MM = 140.0
 _WIDTH_MM = (17.0, 42.0)
+_FAINT_WIDTH_MM, _FAINT_SHORTEST_MM = 12.0, 88.0
 _CORE_MM = 4.0
 _MIDDLE_MM = 5.0
 _MOST_LEFT_MM = 60.0
@@ -43,89 +36,29 @@ _RADII_MM = np.arange(0.0, 50.0, 2.0)
 Section = NDArray[np.float64]
 
 
-@dataclass(frozen=True, eq=False)
-class _Maps:
-    """The middle of the body on coarse cells, in units of the population curve.
+def find_aorta(maps: TrunkMaps, *, faint: bool = False) -> Points | None:
+    """The centre line of a stretch of the descending aorta, or nothing unless it is found with confidence.
 
-    `mean` is the Patlak line at the middle of the scan and `trapped` the part of it that is due to Ki. `early` is the
-    line at the scan's start or a little before, where blood stands out and noise is still moderate.
+    A `faint` one may be thinner, dimmer and shorter, and need not show the spine. Something else must confirm it.
     """
-
-    grid: Grid
-    early: Array
-    mean: Array
-    trapped: Array
-
-    def steps(self, offsets_mm: Points) -> NDArray[np.float64]:
-        """Displacements in the patient as displacements within a slice."""
-        return offsets_mm @ self.grid.directions.T / self.grid.spacing_mm * (0, 1, 1)
-
-    def smooth(self, volume: Array, along_mm: float, across_mm: float) -> Array:
-        sigma = np.divide((along_mm, across_mm, across_mm), self.grid.spacing_mm)
-        return ndimage.gaussian_filter(volume, sigma, mode="nearest", truncate=3)
-
-
-def find_aorta(study: Study) -> Points | None:
-    """Points in the core of the descending aorta, or nothing unless it is found with confidence.
-
-    `study` holds undenoised passes after t*.
-    """
-    grid = study.grid
-    slab_mm = float(_cell(grid)[0] * grid.spacing_mm[0])
-    stretch = round(_STRETCH_MM / slab_mm)
-    is_axial = abs(grid.directions[0, 2]) > 0.9
-    if not is_axial or min(np.multiply(grid.shape, grid.spacing_mm)) < _SHORTEST_MM or not study.survey.body.any():
-        return None
-    maps = _coarse_maps(study)
-    middles_mm = _middles_mm(study, maps.grid.shape[0])
+    slab_mm = maps.grid.spacing_mm[0]
+    stretch = round(STRETCH_MM / slab_mm)
     best, centres_mm = 0.0, None
-    for tube in _tubes(maps):
+    for tube in _tubes(maps, faint):
         line_mm = maps.grid.position_mm(tube)
-        left_and_back_mm = (line_mm - middles_mm[tube[:, 0].astype(int)])[:, :2]
+        left_and_back_mm = (line_mm - maps.middles_mm[tube[:, 0].astype(int)])[:, :2]
         for (piece,) in ndimage.find_objects(ndimage.label(left_and_back_mm[:, 0] > -2 * _MIDDLE_MM)[0]):
             sections = _sections(maps, tube[piece])
             for start in range(sections.shape[1] - stretch + 1):
                 part = slice(start, start + stretch)
                 left_mm, back_mm = left_and_back_mm[piece][part].mean(axis=0)
                 is_placed = -_MIDDLE_MM < left_mm < _MOST_LEFT_MM and back_mm > -_MIDDLE_MM
-                if is_placed and (merit := _merit(sections, part, slab_mm)) > best:
+                if is_placed and (merit := _merit(sections, part, slab_mm, faint)) > best:
                     best, centres_mm = merit, line_mm[piece][part]
-    return None if centres_mm is None else _core(centres_mm, grid)
+    return centres_mm
 
 
-def _cell(grid: Grid) -> NDArray[np.int_]:
-    return np.maximum(np.round(np.divide(_CELL_MM, grid.spacing_mm)), 1).astype(int)
-
-
-def _coarse_maps(study: Study) -> _Maps:
-    grid, cell = study.grid, _cell(study.grid)
-    middle = np.array(ndimage.center_of_mass(study.survey.body[::4].sum(axis=0) + 1e-9))
-    reach = _HALF_BOX_MM / np.array(grid.spacing_mm[1:])
-    low = np.r_[0, np.maximum(middle - reach, 0)].astype(int)
-    shape = (np.r_[grid.shape[0], np.minimum(middle + reach, grid.shape[1:])].astype(int) - low) // cell
-    rows, columns = map(slice, low[1:], (low + shape * cell)[1:])
-
-    end_min = float((study.start_min + study.duration_min).max())
-    patlak = Patlak.for_study(study, feng(end_min=max(end_min, 60)))
-    ki, intercept = parameters = np.empty((2, *shape), np.float32)
-    solver = patlak.solver_array
-
-    def fit(slab: int) -> None:
-        slices = slice(slab * cell[0], (slab + 1) * cell[0])
-        voxels = mix_rows(solver[slices], study.frames.block(slices, rows, columns))
-        parameters[:, slab] = sum_cells(voxels, cell.tolist())[:, 0] / cell.prod()
-
-    in_threads(fit, range(shape[0]))
-
-    stretched_min = (patlak.design[..., 0] / patlak.design[..., 1]).mean(dim=0).numpy()
-    middle_min = float(stretched_min.mean())
-    early_min = max(middle_min - 1.6 * float(stretched_min.std()), 0)
-    origin_mm, spacing_mm = grid.position_mm(low + (cell - 1) / 2), cell * grid.spacing_mm
-    coarse = replace(grid, shape=tuple(shape), spacing_mm=tuple(spacing_mm), origin_mm=tuple(origin_mm))
-    return _Maps(coarse, intercept + ki * early_min, intercept + ki * middle_min, ki * middle_min)
-
-
-def _tubes(maps: _Maps) -> Iterator[NDArray[np.float64]]:
+def _tubes(maps: TrunkMaps, faint: bool) -> Iterator[NDArray[np.float64]]:
     """The centre lines of the clearest blood-like tubes, as fractional indices."""
     early, mean, trapped = (maps.smooth(volume, 10, 5) for volume in (maps.early, maps.mean, maps.trapped))
     ring = np.sort(
@@ -136,16 +69,16 @@ def _tubes(maps: _Maps) -> Iterator[NDArray[np.float64]]:
     ridge = early - maps.smooth(maps.early, 10, 10)
     floor = max(float(np.percentile(mean, 75)), 1e-9)
     blood_like = np.clip(2 - trapped / np.maximum(mean, floor) / _MAX_TRAPPED, 0, 1)
-    score = blood_like * np.minimum(contrast, 3 * ridge) / np.maximum(early, 2 * floor) - 0.25
+    score = blood_like * np.minimum(contrast, 3 * ridge) / np.maximum(early, 2 * floor) - (0.12 if faint else 0.25)
     _, rows, columns = np.ogrid[tuple(map(slice, score.shape))]
-    for _ in range(_TUBES):
+    for _ in range(_TUBES * (1 + faint)):
         path = _best_path(score)
         if not len(path):
             return
         for slab, row, column in path:
             apart_mm = np.hypot((rows - row) * maps.grid.spacing_mm[1], (columns - column) * maps.grid.spacing_mm[2])
             score[slab][apart_mm[0] < 14] = -1
-        if len(path) * maps.grid.spacing_mm[0] >= _SHORTEST_MM:
+        if len(path) * maps.grid.spacing_mm[0] >= (_FAINT_SHORTEST_MM if faint else _SHORTEST_MM):
             yield _centred(path, ridge)
 
 
@@ -174,14 +107,14 @@ def _centred(path: NDArray[np.int_], ridge: Array) -> NDArray[np.float64]:
     return centres
 
 
-def _sections(maps: _Maps, tube: NDArray[np.float64]) -> NDArray[np.float64]:
+def _sections(maps: TrunkMaps, tube: NDArray[np.float64]) -> NDArray[np.float64]:
     """The three maps around a centre line, with axes (map, slab, direction, radius)."""
     places = tube[:, None, None] + maps.steps(_RAYS[:, None] * _RADII_MM[:, None])
     volumes = (maps.early, maps.mean, maps.trapped)
     return np.array([ndimage.map_coordinates(volume, np.moveaxis(places, -1, 0), order=1) for volume in volumes])
 
 
-def _merit(sections: Section, part: slice, slab_mm: float) -> float:
+def _merit(sections: Section, part: slice, slab_mm: float, faint: bool) -> float:
     """How well a stretch of tube would serve, which is 0 unless it has every mark of the descending aorta."""
     early, mean, trapped = sections[:, part]
     core = _RADII_MM <= _CORE_MM
@@ -206,12 +139,12 @@ def _merit(sections: Section, part: slice, slab_mm: float) -> float:
     unevenness = float(along.std()) / level
     marks = (
         -2 * _MAX_TRAPPED < share < _MAX_TRAPPED,
-        outside < 0.6,
-        _WIDTH_MM[0] <= width_mm <= _WIDTH_MM[1],
+        outside < (0.7 if faint else 0.6),
+        (_FAINT_WIDTH_MM if faint else _WIDTH_MM[0]) <= width_mm <= _WIDTH_MM[1],
         wide_mm < 1.6 * narrow_mm,
         unevenness < 0.2,
-        length_mm >= _SHORTEST_MM,
-        spine > max(left.max(), left.mean() + 0.04, 0.05),
+        faint or length_mm >= _SHORTEST_MM,
+        faint or spine > max(left.max(), left.mean() + 0.04, 0.05),
     )
     return all(marks) * min(width_mm, 26) * (1 - outside) * (1 - unevenness)
 
@@ -240,23 +173,3 @@ def _edges_mm(profiles: Section, level: float) -> NDArray[np.float64]:
     return np.where(
         below.any(axis=1), np.interp(index - 1 + fraction, np.arange(len(_RADII_MM)), _RADII_MM), _RADII_MM[-1]
     )
-
-
-def _middles_mm(study: Study, slabs: int) -> NDArray[np.float64]:
-    """The trunk's middle in each slab. Thick parts weigh most, so an arm does not move it."""
-    grid, cell = study.grid, _cell(study.grid)
-    middles = np.zeros((slabs, 3))
-    for slab in range(slabs):
-        body = np.pad(study.survey.body[slab * cell[0], ::CELL, ::CELL], 1)
-        thickness = ndimage.distance_transform_cdt(body).astype(float) ** 2 + 1e-9
-        middles[slab] = slab * cell[0], *((np.array(ndimage.center_of_mass(thickness)) - 0.5) * CELL - 0.5)
-    return grid.position_mm(middles)
-
-
-def _core(centres_mm: Points, grid: Grid) -> Points:
-    """Points a millimetre or two apart, within `_CORE_MM` of a centre line."""
-    along = np.linspace(0, len(centres_mm) - 1, 6 * len(centres_mm))
-    line = np.column_stack([np.interp(along, np.arange(len(centres_mm)), axis) for axis in centres_mm.T])
-    radius_mm = max(_CORE_MM - min(grid.spacing_mm[1:]) / 2, 0)
-    disc = _RAYS[::2, None] * np.linspace(0, radius_mm, 4)[:, None]
-    return (line[:, None] + disc.reshape(-1, 3)).reshape(-1, 3)

@@ -6,16 +6,17 @@ import numpy as np
 from scipy import special
 
 from pgssd.errors import Refusal
-from pgssd.kinetics.aorta.curve import AortaCurve
+from pgssd.kinetics.aorta.curve import RegionCurve
 from pgssd.kinetics.blood.completion import Completed
 from pgssd.kinetics.dose import FDG_PLASMA_SUV, after_an_hour, body_bq_ml, trusted_suv_per_bq_ml
 from pgssd.kinetics.input_function import InputFunction
 from pgssd.study import Study
 
-LEVEL_FACTOR = 1.25
+LEVEL_FACTOR = 1.2
 TREND_PER_MIN = 0.003
 """Spill-over from tissue may tilt an aorta's curve by this much. A missed decay correction tilts F-18 by 0.0063."""
 
+_DOUBTFUL_FACTOR = 1.1
 _FALSE_ALARMS = 0.01
 _FDG_OVER_BODY = (0.12, 25.0)
 _FIRST_MIN = 10.0
@@ -28,30 +29,45 @@ _OVERRIDE = "If the blood is right, give a mask with --aorta, or use --skip-bloo
 
 @dataclass(frozen=True)
 class BloodCheck:
-    """The blood's ratio to the aorta (both as plasma): its level, and its relative change per minute."""
+    """The samples' ratio to the blood in the images (both as plasma): its level, and its change per minute.
+
+    `level_sd` is the error of the images' own level, which widens the limits for a thin aorta.
+    """
 
     level: float
+    level_sd: float
     trend_per_min: float
     trend_error_per_min: float
     trend_limit_per_min: float
 
     @classmethod
-    def of(cls, function: InputFunction, aorta: AortaCurve) -> "BloodCheck":
-        expected = np.maximum(aorta.expected(function), 1e-9)
-        trend, error = aorta.trend_per_min(expected)
+    def of(cls, function: InputFunction, pool: RegionCurve, systematic_sd: tuple[float, float]) -> "BloodCheck":
+        expected = np.maximum(pool.expected(function), 1e-9)
+        trend, error = pool.trend_per_min(expected)
         noise = error * float(special.stdtrit(max(len(expected) - 2, 1), 1 - _FALSE_ALARMS / 2))
-        level = float(np.median(expected / aorta.blood_bq_ml))
-        return cls(level, -trend, error, TREND_PER_MIN + noise)
+        logs = pool.log_ratio(expected)
+        level_sd = float(np.hypot(systematic_sd[0], error * pool.time_min.std()))
+        limit = max(TREND_PER_MIN, 1.5 * systematic_sd[1]) + noise
+        return cls(float(np.exp(-np.median(logs))), level_sd, -trend, error, limit)
+
+    @property
+    def level_factor(self) -> float:
+        return max(LEVEL_FACTOR, float(np.exp(3 * self.level_sd)))
 
     @property
     def agrees(self) -> bool:
-        return 1 / LEVEL_FACTOR <= self.level <= LEVEL_FACTOR and abs(self.trend_per_min) <= self.trend_limit_per_min
+        is_level = 1 / self.level_factor <= self.level <= self.level_factor
+        return is_level and abs(self.trend_per_min) <= self.trend_limit_per_min
 
-    def refusal(self, time_min: float, half_life_min: float) -> Refusal:
+    @property
+    def is_doubtful(self) -> bool:
+        return bool(abs(np.log(self.level)) > max(np.log(_DOUBTFUL_FACTOR), 2.5 * self.level_sd))
+
+    def refusal(self, place: str, time_min: float, half_life_min: float) -> Refusal:
         """Name the likeliest cause, for passes that centre on `time_min`."""
         decay_per_min = np.log(2) / half_life_min
         missed = round(-self.trend_per_min / decay_per_min)
-        if abs(missed) == 1 and abs(np.log(self.level) + missed * decay_per_min * time_min) < np.log(LEVEL_FACTOR):
+        if abs(missed) == 1 and abs(np.log(self.level) + missed * decay_per_min * time_min) < np.log(self.level_factor):
             cause = (
                 "It looks uncorrected for decay: if so, give --blood-decay uncorrected."
                 if missed == 1
@@ -61,13 +77,13 @@ class BloodCheck:
             cause = "Check the unit of activity in the file's header."
         else:
             cause = (
-                "Check that it is this study's, the counter's calibration, the decay correction (--blood-decay) and "
-                "that times count from injection (--blood-delay-s)."
+                "Check that it is this study's, the counter's calibration, the decay correction (--blood-decay), "
+                "that times count from injection (--blood-delay-s), and the images' time of it (--injection-time)."
             )
         return Refusal(
-            f"The blood contradicts the aorta in the images: it is {self.level:.3g} times as high (allowed: "
-            f"{1 / LEVEL_FACTOR:g} to {LEVEL_FACTOR:g}), and that ratio changes by {self.trend_per_min:+.2%} a minute "
-            f"(allowed: {self.trend_limit_per_min:.2%}). {cause} {_OVERRIDE}"
+            f"The blood contradicts {place} in the images: it is {self.level:.3g} times as high (allowed: "
+            f"{1 / self.level_factor:.2f} to {self.level_factor:.2f}), and that ratio changes by "
+            f"{self.trend_per_min:+.2%} a minute (allowed: {self.trend_limit_per_min:.2%}). {cause} {_OVERRIDE}"
         )
 
 

@@ -19,8 +19,6 @@ from pgssd.kinetics.input_function import InputFunction
 from pgssd.kinetics.options import InputOptions
 from pgssd.study import F18_HALF_LIFE_MIN
 
-__all__ = ["BloodSamples", "blood_sha256", "file_sha256", "find_blood", "find_blood_files", "read_blood", "write_blood"]
-
 _DAY_S = 86_400
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm", ".xls", ".ods", ".numbers", ".bld", ".crv", ".dat")
 _BLOOD_NAME = re.compile(r"blood|plasma|(?<![a-z])aif(?![a-z])", re.IGNORECASE)
@@ -113,7 +111,7 @@ def read_blood(
     *,
     injection: datetime | None = None,
     image: Path | None = None,
-    half_life_min: float = F18_HALF_LIFE_MIN,
+    half_life_min: float | None = F18_HALF_LIFE_MIN,
     is_fdg: bool = True,
     any_scale: bool = False,
 ) -> BloodSamples:
@@ -130,8 +128,11 @@ def read_blood(
         if shift_s := injection_s + options.blood_delay_s:
             conversions[f"{shift_s:g} s subtracted from the times"] = None
         time_min = recording.time_min - shift_s / 60
-        factor = 2 ** ((-injection_s / 60 if recording.is_corrected else time_min) / half_life_min)
+        factor = np.ones_like(time_min)
         if injection_s or not recording.is_corrected:
+            if half_life_min is None:
+                raise Refusal('Its decay must be corrected. Put the nuclide in --tracer, as in "Ga-68 PSMA-11".')
+            factor *= 2 ** ((-injection_s / 60 if recording.is_corrected else time_min) / half_life_min)
             conversions[f"decay-corrected{' from TimeZero' * recording.is_corrected} to injection"] = None
         plasma, blood = recording.plasma_bq_ml * factor, recording.blood_bq_ml * factor
         recordings.append(replace(recording, time_min=time_min, plasma_bq_ml=plasma, blood_bq_ml=blood))
@@ -139,7 +140,7 @@ def read_blood(
     return replace(samples, sha256=blood_sha256(files) or "", conversions=(*conversions, *samples.conversions))
 
 
-def _scan_sidecar(path: Path) -> dict[str, object]:
+def scan_sidecar(path: Path) -> dict[str, object]:
     """The metadata of the scan that a PET-BIDS blood file belongs to. Its name may have more entities."""
     own = dict(_scan_entities(path)).items()
     fuller = [file for file in sorted(path.parent.glob("*_pet.json")) if own <= entities(file).items()]
@@ -148,7 +149,7 @@ def _scan_sidecar(path: Path) -> dict[str, object]:
 
 def _injection_start_s(path: Path, image: Path | None, injection: datetime | None) -> float:
     """Seconds from TimeZero to injection. An image's `injection` may have been corrected by the user."""
-    scan = read_sidecar(image) if image else _scan_sidecar(path)
+    scan = read_sidecar(image) if image else scan_sidecar(path)
     if image and injection:
         with suppress(ValueError):
             zero = datetime.combine(injection, time.fromisoformat(str(scan.get("TimeZero"))), injection.tzinfo)
