@@ -3,9 +3,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from pgssd.motion import correct_motion, measure_motion
+from pgssd.study import Study
 from pgssd.study.frames import ArrayFrames
+from pgssd.study.grid import Grid
 from pgssd.training.simulator import Protocol
 from pgssd.training.simulator.slips import slip
 
@@ -85,7 +88,8 @@ def test_a_slow_drift_is_found(coarse):
     for step, number in enumerate(fitted.pass_numbers):
         fitted = slip(fitted, [number], 0.8 * step * DIRECTION)
     motion = correct_motion(fitted, fitted)
-    assert {6, 19} <= set(motion.corrected)
+    assert motion.drifts[0].size_mm == pytest.approx(10.4, rel=0.15)
+    assert 19 in motion.corrected and 6 not in motion.corrected
     assert max(measure_motion(motion.fitted).displacement_mm.values()) < 2.5
 
 
@@ -113,6 +117,18 @@ def test_an_empty_pass_is_not_motion(coarse):
     frames[0] = 0
     study = replace(coarse, frames=ArrayFrames(frames))
     assert_untouched(study, study.after())
+
+
+@pytest.mark.parametrize(("noise", "blur_voxels"), [(0.2, 0), (0.6, 1)])
+def test_a_long_cylinder_is_still(noise, blur_voxels):
+    start_min = np.tile(np.arange(20, 90, 10.0)[:, None], 60)
+    frames = (np.hypot(*np.indices((40, 40)) - 19.5) < 16) * (5000 + 60 * start_min)[..., None, None]
+    frames *= 1 + noise * np.random.default_rng(0).standard_normal(frames.shape)
+    frames = ndimage.gaussian_filter(frames.astype("f"), (0, *[blur_voxels] * 3))
+    study = Study(
+        ArrayFrames(frames), Grid(frames.shape[1:], (6.0,) * 3), start_min, 0 * start_min + 1, (*range(1, 8),)
+    )
+    assert_untouched(study, study)
 
 
 def test_a_thin_study_is_not_measured(scan):

@@ -28,7 +28,7 @@ _BENDING_MM = (0.2, 1.0, 4.0)
 """Prior SDs: of translations and rotations, and the choices for broad terms that deform."""
 
 _ITERATIONS = 12
-_SETTLED_MM = 0.25
+_SETTLED_MM, _SETTLED_CHI_SQUARE = 0.25, 12.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,10 @@ class Registration:
             information, pull = _match(self._centred(self.align(moving, coefficients)[None]), regressors)
             before = coefficients
             coefficients, factor = self._fit(information, pull + (information @ (basis @ before)[..., None])[..., 0])
-            if (basis @ (coefficients - before)).norm(dim=1).quantile(0.9) < _SETTLED_MM:
+            step = coefficients - before
+            # A cylinder that turns about its axis looks the same, so a step that noise asked for would never end.
+            chi_square = (factor.T @ step.flatten().double()).square().sum()
+            if chi_square < _SETTLED_CHI_SQUARE or (basis @ step).norm(dim=1).quantile(0.9) < _SETTLED_MM:
                 break
         return Field(coefficients, factor, basis)
 

@@ -1,17 +1,21 @@
 """Moving a pass back."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
 
 from pgssd.runtime.threads import in_threads
 from pgssd.study import Study
 from pgssd.study.body import bounding_box
 from pgssd.study.cells import Cells
 from pgssd.study.frames import ALL, Array, ComputedFrames, Frames, Mask, SelectedFrames
+
+Fields = Iterable[tuple[int, Tensor]]
+"""The index of each pass to move, and its offsets in mm on cells, with axes (slice, row, column, 3)."""
 
 _SLAB = 64
 _KERNEL_REACH = 6
@@ -48,7 +52,13 @@ class MovedFrames(ComputedFrames):
             out[...] = self.image(pass_index, slice_index)[rows, columns]
 
 
-def resample(study: Study, pass_index: int, body: Mask, cells: Cells, offsets_mm: Array) -> dict[int, Rectangle]:
+def moved_back(study: Study, body: Mask, cells: Cells, fields_mm: Fields) -> Study:
+    """The study with some passes resampled within `body`."""
+    rectangles = {index: _resample(study, index, body, cells, field_mm.numpy()) for index, field_mm in fields_mm}
+    return replace(study, frames=MovedFrames(study.frames, rectangles))
+
+
+def _resample(study: Study, pass_index: int, body: Mask, cells: Cells, offsets_mm: Array) -> dict[int, Rectangle]:
     """The body and its surroundings in one pass, moved back by cubic splines, by slice index."""
     spacing_mm, frames = np.array(study.grid.spacing_mm), SelectedFrames(study.frames, [pass_index])
     field = sitk.GetImageFromArray(offsets_mm[..., ::-1].astype(float), isVector=True)
