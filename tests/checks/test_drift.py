@@ -13,7 +13,7 @@ SEVEN_PASSES = Protocol(pass_min=(10.0,) * 7)
 @pytest.fixture(scope="module")
 def chest(scan):
     """With the arms down."""
-    return scan(seed=4, voxel_mm=5.2, extent_mm=(330, 680), protocol=SEVEN_PASSES)
+    return scan(seed=6, voxel_mm=5.2, extent_mm=(330, 680), protocol=SEVEN_PASSES)
 
 
 def error_left(scanned, moved, motion, inside):

@@ -69,7 +69,8 @@ def _resample(study: Study, pass_index: int, body: Mask, cells: Cells, offsets_m
 
     def move(first: int) -> dict[int, Rectangle]:
         part, rectangles = body[first : first + _SLAB], {}
-        slices, rows, columns = slice(first, first + len(part)), *bounding_box(part, margin=int(reach[1:].max()))[1:]
+        used, rows, columns = bounding_box(part, margin=int(reach.max()))
+        slices = slice(first + used.start, first + used.stop)
         wider = [
             slice(max(axis.start - extra, 0), axis.stop + extra)
             for axis, extra in zip((slices, rows, columns), reach + _KERNEL_REACH, strict=True)
@@ -79,9 +80,9 @@ def _resample(study: Study, pass_index: int, body: Mask, cells: Cells, offsets_m
         source = sitk.GetImageFromArray(finer)
         _place(source, [axis.start for axis in wider] * spacing_mm, finer_mm)
         target = sitk.Image([axis.stop - axis.start for axis in (columns, rows, slices)], sitk.sitkUInt8)
-        _place(target, (first, rows.start, columns.start) * spacing_mm, study.grid.spacing_mm)
+        _place(target, (slices.start, rows.start, columns.start) * spacing_mm, study.grid.spacing_mm)
         moved = sitk.Resample(source, target, transform, sitk.sitkBSpline, useNearestNeighborExtrapolator=True)
-        for index, image in enumerate(sitk.GetArrayFromImage(moved).clip(min(values.min(), 0)), first):
+        for index, image in enumerate(sitk.GetArrayFromImage(moved).clip(min(values.min(), 0)), slices.start):
             scale = float(np.abs(image).max()) / 3e4 or 1.0
             rectangles[index] = Rectangle((rows, columns), (image / scale).astype(np.float16), scale)
         return rectangles
