@@ -19,6 +19,9 @@ from pgssd.runtime.threads import in_threads
 from pgssd.settings import NETWORKS, Settings
 
 FINGERPRINT_VERSION = 1
+_FIRST_DEFAULTS = {"plasma_to_blood": 1.1, "scale_window": "30-60"}
+"""Those defaults of release 0.1.0 that are None today."""
+
 _NO_DICOM = (
     *(".txt", ".md", ".log", ".pdf", ".png", ".jpg", ".db", ".ini", ".json", ".yaml", ".yml"),
     *(".csv", ".tsv", ".xlsx", ".nii", ".gz", ".nrrd"),
@@ -35,15 +38,22 @@ def earlier_record(study: Path, output: Path, settings: Settings) -> dict[str, A
         raise Refusal(f"Its {RECORD_NAME} is damaged. {remedy}") from None
     if changed:
         raise Refusal(f"Its results are from an earlier run, which differs in {', '.join(changed)}. {remedy}")
-    if not settings.weights and not _same_weights(settings, record):
+    if _is_of_first_release(record):
+        record["warnings"].append("These results are from release 0.1.0, which had other checks and input functions.")
+    elif not settings.weights and not _same_weights(settings, record):
         record["warnings"].append("These results are from other shipped weights than this release's.")
     return record
 
 
+def _is_of_first_release(record: dict[str, Any]) -> bool:
+    return "tracer" not in record["settings"]
+
+
 def _changes(study: Path, output: Path, settings: Settings, record: dict[str, Any]) -> Iterator[str]:
     earlier = Settings().model_dump(mode="json") | record["settings"]
-    if settings.plasma_to_blood is None and "tracer" not in record["settings"] and earlier["plasma_to_blood"] == 1.1:
-        earlier["plasma_to_blood"] = None  # release 0.1.0 spelt out this default
+    if _is_of_first_release(record):
+        left_open = (name for name in _FIRST_DEFAULTS if getattr(settings, name) is None)
+        earlier |= {name: None for name in left_open if earlier[name] == _FIRST_DEFAULTS[name]}
     changed = [name for name, value in settings.model_dump(mode="json").items() if earlier[name] != value]
     yield from (name for name in changed if name != "device")
     if not _same_images(study, output, settings, record["input"]):

@@ -49,13 +49,17 @@ def run(
     if own := find_settings(input):
         print(printable(f"Using the study's own settings in {own}"))
     record = run_application(input, output, with_mounted_weights(settings))
-    fit = record["fit"]
+    from pgssd.models.ki_gain import KiGain
+
+    fit, check = record["fit"], record["self_check"]
+    gain = KiGain(check["ki_gain"], check["ki_gain_interval"], check["ki_gain_unknown"])
     print(
         printable(
             f"Fitted {len(fit['passes'])} of {record['input']['passes']} passes, "
             f"{fit['start_min']:.1f} to {fit['end_min']:.1f} min after injection.\n"
             f"Input function: {record['input_function']['description']}\n"
-            f"Denoiser: {record['denoiser']['description']}{', rejected' * (not record['self_check']['accepted'])}\n"
+            f"Denoiser: {record['denoiser']['description']}{', rejected' * (not check['accepted'])}\n"
+            f"{gain}\n"
             f"Wrote {', '.join([*record['series'], *record['files']])} and result.json to {output}\n"
             f"Verdict: {record['verdict']}. See report.pdf.\n"
             f"{record['intended_use']}"

@@ -66,6 +66,9 @@ def test_pet_bids_gives_nifti_tables_and_a_report_through_the_application(comman
     with (output / "regions.csv").open() as file:
         (row,) = csv.DictReader(file)
     assert float(row["conventional_ki_mean_per_min"]) == pytest.approx(0.03, rel=0.005) and not row["suv_mean"]
+    lesion_error = record["input_function"]["ki_error_percent"]["lesion"] / 100 * 0.03
+    assert float(row["conventional_ki_input_error"]) == pytest.approx(lesion_error, rel=0.03)
+    assert "Ki gain" in done.stdout
     assert sidecar_errors(output / "nifti" / "denoised.json") == []
     report = tool("pdftotext", output / "report.pdf", "-")
     assert "Dynamic 68Ga-PSMA-11 PET" in report and "FDG PET" not in report

@@ -100,6 +100,18 @@ def test_changed_images_masks_and_weights_are_noticed_and_a_copy_is_not(new_stud
     assert differences(cohort, output, settings).startswith("the images")
 
 
+def test_results_of_the_first_release_stay_done(new_study, quick, tmp_path):
+    cohort, output, settings = tmp_path / "cohort", tmp_path / "results", Settings(denoiser="none")
+    (new_study("A", cohort / "001").folder / "blood.csv").write_text(blood())
+    record = sequence.run(cohort / "001", output / "001", settings)
+    record["settings"] |= {"plasma_to_blood": 1.1, "scale_window": "30-60"}
+    del record["settings"]["tracer"], record["input"]["tracer"], record["self_check"]["ki_gain"]
+    (output / "001" / "result.json").write_text(json.dumps(record))
+    assert not differences(cohort, output, settings)
+    assert "from release 0.1.0" in table(output)["'001"]["message"]
+    assert differences(cohort, output, Settings(denoiser="none", plasma_to_blood=1.2)) == "plasma_to_blood"
+
+
 def test_a_bids_dataset_has_a_row_per_scan_with_its_gain(quick, tmp_path):
     dataset, output = tmp_path / "dataset", tmp_path / "results"
     FDG.write_bids(dataset / "sub-01" / "ses-a" / "pet", "sub-01_ses-a", Units=None)

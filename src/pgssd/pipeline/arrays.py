@@ -55,7 +55,7 @@ def analyse(
     `frames` has the axes (pass, slice, row, column) and is in Bq/ml, decay-corrected to injection. It is not changed.
     Slices run from feet to head, rows from front to back, and columns from the patient's right to left; `spacing_mm`
     is in that order. Times are minutes from injection, per pass or per pass and slice. Without plasma, the population
-    curve is scaled to the aorta. `options` are fields of `Settings`, such as `t_star`, `denoiser` and `tracer`.
+    curve is fitted to the aorta. `options` are fields of `Settings`, such as `t_star`, `denoiser` and `tracer`.
 
     >>> analyse(frames, start_min=[20, 30, 40, 50], duration_min=10, spacing_mm=(3, 2, 2), t_star=15).ki
     """

@@ -1,6 +1,7 @@
 """The stages of the job. Each takes the job and the result of the stage before it."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from pgssd.errors import Refusal
 from pgssd.kinetics.patlak import Patlak, PatlakMaps, fit_both
@@ -175,14 +176,17 @@ def fit(job: Job, denoised: Denoised) -> Fit:
 
 
 def measure(job: Job, fit: Fit) -> Results:
-    kinetics, factor = fit.denoised.kinetics, job.settings.mrglu_per_ki
+    kinetics = fit.denoised.kinetics
     fitted, given = kinetics.passes.fitted, kinetics.passes.regions
     with job.step("Measuring regions"):
         regions = given or hot_spots(fit.maps.ki_per_min, fitted)
         errors = [fit.uncertainty.region_error(region.on(fitted.grid)) for region in regions]
-        before = after = measure_values(regions, fitted, fit.conventional, [one.conventional for one in errors], factor)
+        values = partial(
+            measure_values, regions, input_error=kinetics.input.error, mrglu_per_ki=job.settings.mrglu_per_ki
+        )
+        before = after = values(fitted, fit.conventional, [one.conventional for one in errors])
         if fit.denoised.changed:
-            after = measure_values(regions, fit.denoised.study, fit.maps, [one.denoised for one in errors], factor)
+            after = values(fit.denoised.study, fit.maps, [one.denoised for one in errors])
         measured = [locate(fitted, kinetics.patlak, *parts) for parts in zip(regions, before, after, strict=True)]
     if not given:
         return Results(fit, [], measured)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import fft
 
+from pgssd.kinetics.input_error import InputError
 from pgssd.kinetics.patlak import Patlak, PatlakMaps
 from pgssd.masks import Region
 from pgssd.study import Study
@@ -30,7 +31,10 @@ _SPOT_REACH_MM = 5.0
 
 @dataclass(frozen=True, eq=False)
 class Values:
-    """A region in one set of frames, denoised or not. SUV is that of the last fitted pass."""
+    """A region in one set of frames, denoised or not. SUV is that of the last fitted pass.
+
+    `ki_input_error` is half the 95% interval that the input function leaves around the mean Ki, in the unit of Ki.
+    """
 
     activity_bq_ml: Curve
     suv_mean: float | None
@@ -41,6 +45,7 @@ class Values:
     intercept_mean: float
     ki_se_per_min: float | None
     mrglu_umol_min_100ml: float | None
+    ki_input_error: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +73,12 @@ class Measured:
 
 
 def measure_values(
-    regions: Sequence[Region], study: Study, maps: PatlakMaps[Map], errors: Sequence[float], mrglu_per_ki: float | None
+    regions: Sequence[Region],
+    study: Study,
+    maps: PatlakMaps[Map],
+    errors: Sequence[float],
+    input_error: InputError,
+    mrglu_per_ki: float | None,
 ) -> list[Values]:
     """The regions in some frames and their maps. Each image is read once, however many regions cross it.
 
@@ -87,17 +97,19 @@ def measure_values(
     values, suv, sphere = [], study.suv_per_bq_ml, _sphere(study.grid)
     for region, total, maximum, error in zip(regions, totals, maxima, errors, strict=True):
         ki, intercept = (volume[region.box][region.inside] for volume in (maps.ki_per_min, maps.intercept))
+        ki_mean, intercept_mean = float(ki.mean(dtype=float)), float(intercept.mean(dtype=float))
         values.append(
             Values(
                 activity_bq_ml=total / ki.size,
                 suv_mean=suv and float(suv * total[-1] / ki.size),
                 suv_max=suv and float(suv * maximum),
-                ki_mean_per_min=float(ki.mean(dtype=float)),
+                ki_mean_per_min=ki_mean,
                 ki_peak_per_min=_peak(maps.ki_per_min, region, sphere),
                 ki_max_per_min=float(ki.max()),
-                intercept_mean=float(intercept.mean(dtype=float)),
+                intercept_mean=intercept_mean,
                 ki_se_per_min=error or None,
-                mrglu_umol_min_100ml=mrglu_per_ki and 100 * mrglu_per_ki * float(ki.mean(dtype=float)),
+                mrglu_umol_min_100ml=mrglu_per_ki and 100 * mrglu_per_ki * ki_mean,
+                ki_input_error=input_error.ki_per_min(ki_mean, intercept_mean),
             )
         )
     return values

@@ -5,7 +5,7 @@ from typing import Any
 
 from pgssd.pipeline.stages import Fit
 from pgssd.report.check_panels import draw_motion, draw_self_check, spans
-from pgssd.report.input_panels import draw_aorta, draw_input
+from pgssd.report.input_panels import aorta_finding, draw_aorta, draw_input, input_finding
 from pgssd.report.page import BOTTOM, LEFT, LINE, PALE, RIGHT, TOP, Page, wrap
 from pgssd.report.views import Projection, draw_projections, project, scale_top
 from pgssd.study.body import bounding_box
@@ -31,12 +31,10 @@ def first_page(fit: Fit, record: dict[str, Any]) -> Page:
     draw_projections(page, y + 6, _INPUT_Y - y - 13, fitted.grid, _projections(fit))
 
     page.heading(LEFT, _INPUT_Y, "Input function")
-    source = kinetics.input.description
-    source = f"From {source}." if kinetics.input.samples else f"No blood, so the curve's shape is assumed: {source}."
-    page.lines(LEFT, _INPUT_Y + 4.5, wrap(source, 92))
+    page.lines(LEFT, _INPUT_Y + 4.5, wrap(input_finding(kinetics.input), 92))
     draw_input(page.axes(LEFT + 11, _INPUT_Y + 11, 74, 31), kinetics.input, start_min, end_min)
-    page.heading(_MIDDLE, _INPUT_Y, "Aorta")
-    page.lines(_MIDDLE, _INPUT_Y + 4.5, wrap(_aorta_finding(record["input_function"]), 90))
+    page.heading(_MIDDLE, _INPUT_Y, "Blood in the images")
+    page.lines(_MIDDLE, _INPUT_Y + 4.5, wrap(aorta_finding(record["input_function"]), 90))
     if kinetics.input.aorta:
         draw_aorta(page, _MIDDLE, _INPUT_Y + 16.5, RIGHT - _MIDDLE, kinetics.input.aorta, fitted)
     draw_motion(page, LEFT, _CHECKS_Y, record["motion"])
@@ -78,13 +76,3 @@ def _projections(fit: Fit) -> list[Projection]:
             for title, maps in zip(titles, (fit.conventional, fit.maps), strict=True)
         ),
     ]
-
-
-def _aorta_finding(record: dict[str, Any]) -> str:
-    if not (aorta := record["aorta"]):
-        return "Not found, so the blood was not compared with the images."
-    origin = "from the mask" if aorta["from"] == "mask" else "found by search"
-    level = record.get("check", {}).get("level")
-    use = f"Blood over aorta: {level:.2f}." if level else "It sets the scale of every Ki."
-    size = f"{aorta['voxels']} voxels over {aorta['length_mm']:.0f} mm"
-    return f"{size}, {origin}. Their outline must lie in the vessel. {use}"

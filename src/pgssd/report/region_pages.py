@@ -13,13 +13,14 @@ MAX_PLOTS = 15
 _PLOT_COLUMNS, _PLOT_PITCH_MM = 3, (63.0, 49.0)
 _NAME_MM = 36.0
 _COLUMNS = (
-    ("SUV", "mean", "suv_mean", ".2f", 98),
-    ("SUV", "max", "suv_max", ".2f", 109),
-    ("Ki", "mean", "ki_mean_per_min", ".5f", 124),
-    ("Ki mean", "std error", "ki_se_per_min", ".5f", 139),
-    ("Ki", "peak", "ki_peak_per_min", ".5f", 154),
-    ("Ki", "max", "ki_max_per_min", ".5f", 169),
-    ("Intercept", "mean", "intercept_mean", ".3f", 184),
+    ("SUV", "mean", "suv_mean", ".2f", 95),
+    ("SUV", "max", "suv_max", ".2f", 105),
+    ("Ki", "mean", "ki_mean_per_min", ".5f", 118),
+    ("Ki mean", "std error", "ki_se_per_min", ".5f", 132),
+    ("Input", "error", "ki_input_error", ".5f", 144.5),
+    ("Ki", "peak", "ki_peak_per_min", ".5f", 157),
+    ("Ki", "max", "ki_max_per_min", ".5f", 169.5),
+    ("Intercept", "mean", "intercept_mean", ".3f", 185),
     ("MRGlu", "mean", "mrglu_umol_min_100ml", ".2f", 197),
 )
 
@@ -62,7 +63,8 @@ def table_pages(regions: Sequence[Measured], settings: Settings, last_pass: int,
     note = (
         f"Ki is in ml/min/ml and the intercept in ml/ml. SUV is by body weight, in pass {last_pass}. Peak is the "
         "highest mean in a 1 ml sphere centred in the region. The standard error covers noise and what denoising "
-        "changed, not the input function, motion or partial volume."
+        "changed. The input error is half the 95% interval that the input function leaves around the mean Ki. "
+        "Neither covers motion or partial volume."
     )
     if settings.glucose:
         note += f" MRGlu is in µmol/min/100 ml, for {settings.glucose:g} mmol/l of glucose and a lumped constant of "
