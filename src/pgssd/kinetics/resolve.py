@@ -192,7 +192,7 @@ def _from_blood(
     description = "blood samples" + (", completed from the population curve" if curve.sampled_from_min else "")
     if not study.is_fdg:
         description += f", {'without' if samples.parent_fraction is None else 'with'} a parent fraction"
-    discrepancy = abs(np.log(check.level)) if check and check.agrees and check.is_doubtful else 0.0
+    discrepancy = abs(np.log(check.level)) + check.level_sd if check and check.agrees and check.is_doubtful else 0.0
     deviations = sampling_deviations(curve, _spread(study), discrepancy)
     error = InputError.of(curve.function, deviations, fitted)
     return ResolvedInput(curve.function, description, record, error, tuple(warnings), samples=samples)
@@ -229,7 +229,7 @@ def _from_population(
 
     failures: list[str | None] = []
     if study.is_fdg and not bolus:
-        failures = [shape_failure(model, usable, own.noise), dose_failure(fitted, fit.function)]
+        failures = [shape_failure(fitted, model, usable, own.noise), dose_failure(fitted, fit.function)]
         if images.maps:
             failures.append(uptake_failure(fitted, images.maps, usable.points_mm, own.function))
     elif not study.is_fdg and own.misfit > special.chdtri(len(usable.time_min), _MISFIT_CHANCE):
