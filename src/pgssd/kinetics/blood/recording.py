@@ -101,7 +101,8 @@ def read_recording(path: Path, options: InputOptions, injection: datetime | None
 
 def _find_header(path: Path, sidecar: Mapping[str, Any]) -> tuple[_Header, list[Note]]:
     """The header of the samples, and the text of a workbook's other sheets."""
-    is_workbook, found, others = path.suffix.lower() in (".xlsx", ".xlsm"), [], []
+    is_workbook, found = path.suffix.lower() in (".xlsx", ".xlsm"), []
+    others: list[Note] = []
     for number, table in enumerate(read_tables(path), 1):
         if header := _header(table, sidecar):
             found.append(header)
