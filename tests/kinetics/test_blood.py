@@ -38,6 +38,7 @@ SAVED_AS = {
     "wrapped headings": '"Time\n(min)","Plasma\r\n(kBq/mL)"\n' + PLAIN.split("\n", 1)[1],
     "sample numbers": "ID,time (min),plasma (kBq/mL)\n#1,0,0\n#2,0.5,74\n# redrawn\n#3,10,18.5\n#4,60,3.7\n",
     "a sample struck out": "ID,time (min),plasma (kBq/mL)\n1,0,0\n2,0.5,74\n#3,5,1\n4,10,18.5\n5,60,3.7\n",
+    "a row of means": "ID,time (min),plasma (kBq/mL)\n1,0,0\n2,0.5,74\n3,10,18.5\n4,60,3.7\nMean,17.6,24.05\n",
     "detection limit": PLAIN.replace("0,0", "0,<0.01"),
     "stopwatch in Excel": "time (mm:ss),plasma (kBq/mL)\n0:00,0\n0:30,74\n10:00,18.5\n60:00:00,3.7\n",
     "stopwatch with hours": "time (mm:ss),plasma (kBq/mL)\n0:00:00,0\n0:00:30,74\n0:10:00,18.5\n1:00:00,3.7\n",

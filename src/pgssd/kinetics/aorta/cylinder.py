@@ -104,7 +104,9 @@ def _refined(study: Study, start: Cylinder, weights: Values) -> Cylinder | None:
 
     def cylinder(parameters: Values) -> Cylinder:
         shift_mm = np.c_[bends.T @ parameters[2:].reshape(-1, 2), np.zeros(len(start.axis_mm))]
-        return replace(start, axis_mm=start.axis_mm + shift_mm, diameter_mm=parameters[0], blur_mm=parameters[1])
+        return replace(
+            start, axis_mm=start.axis_mm + shift_mm, diameter_mm=float(parameters[0]), blur_mm=float(parameters[1])
+        )
 
     def solve(parameters: Values) -> tuple[Values, Values]:
         design = cylinder(parameters)._design(points_mm)[1]

@@ -19,8 +19,10 @@ _RIGHT_LUNG_MM = (-110.0, -55.0)
 _FIRST_LEVELS = (0.8, 1.8)
 _LEVELS = (0.8, 1.2)
 _TRAPPED_MARGIN = 0.08
-_LEAST_DEPTH_MM = 7.5
-_VOLUME_ML = (3.0, 20.0)
+_CORES = ((7.5, 20.0), (5.0, 6.0))
+"""The least depth (mm) and the greatest volume (ml) of the core. A bright wall leaves room for only the second."""
+
+_LEAST_ML = 3.0
 
 
 def find_heart_pool(maps: TrunkMaps, grid: Grid, aorta_mm: Points, aorta_level: float) -> Points | None:
@@ -63,6 +65,8 @@ def _deepest(pool: Mask, grid: Grid) -> Mask | None:
     depth_mm = np.zeros(pool.shape)
     inner = ndimage.distance_transform_edt(np.pad(pool[box], 1), grid.spacing_mm)
     depth_mm[box] = ndimage.gaussian_filter(inner, 0.5)[1:-1, 1:-1, 1:-1]
-    least, most = (round(volume_ml / grid.voxel_ml) for volume_ml in _VOLUME_ML)
-    core = depth_mm >= max(_LEAST_DEPTH_MM, np.sort(depth_mm[box], axis=None)[-most:][0])
-    return core if core.sum() >= least else None
+    for least_mm, most_ml in _CORES:
+        core = depth_mm >= max(least_mm, np.sort(depth_mm[box], axis=None)[-round(most_ml / grid.voxel_ml) :][0])
+        if core.sum() >= round(_LEAST_ML / grid.voxel_ml):
+            return core
+    return None

@@ -24,6 +24,7 @@ _BIDS_COLUMNS = "plasma radioactivity|whole blood radioactivity|metabolite paren
 _HEADER_ROWS = 200
 _MOST_BQ_ML = 1e12
 _NUMBER_LIKE = re.compile(r"<? ?[+\-\N{MINUS SIGN}]?[.,]?\d")
+_SUMMARY = re.compile(r"(total|sum|mean|average|median|sd)s?:?", re.IGNORECASE)
 _SAMPLE_ID = re.compile(r"# ?\d+")
 
 
@@ -215,6 +216,8 @@ def _sample_rows(header: _Header, time: Heading, sources: Sequence[Heading]) -> 
     has_ids = time.column > 0 and numbered > sum(cells[0].isdigit() for _, cells in body)
     for row, cells in body:
         if (cells[0].startswith("#") and not (has_ids and _SAMPLE_ID.match(cells[0]))) or _repeats(header, row):
+            continue
+        if _SUMMARY.fullmatch(cells[0]):
             continue
         is_timed, is_counted = _has_value(table, row, time), any(_has_value(table, row, each) for each in sources)
         if is_timed and is_counted:
