@@ -29,7 +29,7 @@ def require_complete(
     """
     with quiet_pydicom():
         reading = Reading(folder, settings, settings.passes)
-        reading.require_dynamic_fdg()
+        reading.require_dynamic()
         study, passes, stacks = reading.study, len(reading.passes.slices), reading.selection.passes
         if expected_passes and passes < expected_passes and not settings.passes:
             raise Refusal(

@@ -44,7 +44,7 @@ def read_study(
     """
     with quiet_pydicom():
         reading = Reading(folder, options, passes, progress)
-        reading.require_dynamic_fdg()
+        reading.require_dynamic()
         return reading.study
 
 
@@ -121,7 +121,7 @@ class Reading:
         """Its time, and the tag or option behind that."""
         return find_injection(list(self._tracers.values()), self._start_s, self.options.injection_time)
 
-    def require_dynamic_fdg(self) -> None:
+    def require_dynamic(self) -> None:
         stacks = self.selection.passes
         if len(stacks) == 1 and stacks[0].volumes == 1:
             raise Refusal(

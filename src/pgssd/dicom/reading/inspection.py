@@ -31,7 +31,7 @@ def inspect_folder(folder: Path, options: ReadOptions = NO_OPTIONS) -> dict[str,
         reading = Reading(folder, options)
         found: dict[str, Any] = {"passes": 0, "slices": 0, "suv_bw_max": None, "refusal": None, "notes": []}
         try:
-            reading.require_dynamic_fdg()
+            reading.require_dynamic()
             reading.study  # noqa: B018
         except Refusal as refusal:
             if not reading.scan.images:
