@@ -11,7 +11,7 @@ from pgssd.study.dose import dose_conflict
 from pgssd.study.frames import ArrayFrames
 from pgssd.study.grid import Grid
 from pgssd.study.origin import Origin
-from pgssd.study.tracers import nuclide_in, tracer_name
+from pgssd.study.tracers import names_another, nuclide_in, tracer_name
 from support.scanner import assert_right_ki, item, read, scan, tracer
 
 GALLIUM = {"RadionuclideHalfLife": None, "RadionuclideCodeSequence": [item(CodeMeaning="^68^Gallium")]}
@@ -33,6 +33,7 @@ def scan_with(**changes):
             for name in ("18FDG", "NaF", "Sodium fluoride", "18F-FLT", "FDOPA", "PSMA-1007", "Fluorine-18")
         ),
         *((name, "Ga68") for name in ("[⁶⁸Ga]Ga-PSMA-11", "Dotatate Ga^68^", "ga68", "^68^Gallium")),
+        *((name, "F18") for name in ("FDGal", "Me-4FDG", "fluorodeoxysorbitol")),
         ("[11C]L-DOPA", "C11"),
         ("64Cu-DOTATATE", "Cu64"),
         *((name, "None") for name in ("PSMA-11", "DOTATATE", "Solution", "C11 or F18")),
@@ -42,9 +43,26 @@ def test_a_name_tells_its_nuclide_or_none(name, nuclide):
     assert str(nuclide_in(name)) == nuclide
 
 
+FDG_SPELLINGS = (
+    *("FDG", "fdg", "18F-FDG", "[18F]FDG", "[¹⁸F]FDG", "2-[18F]FDG", "18FDG", "FDG18", "F-18 FDG", "F18_FDG"),
+    *("FDG -- fluorodeoxyglucose", "Fludeoxyglucose F^18^", "Fluorodeoxyglucose (FDG)", "Flourodeoxyglucose"),
+    *("Fludeoxyglucose", "2-Fluor-2-Desoxyglukose", "Fluorodésoxyglucose", "Fluorodesossiglucosio"),
+    *("Fludesoxiglucosa", "2-deoxy-2-[18F]fluoro-D-glucose", "18F-deoxyglucose", "Fluorine-18 FDG"),
+    *("Fludeoxyglucose F 18 Injection, USP", "FDG 370 MBq i.v.", "FDG-PET"),
+)
+LOOKALIKES = (
+    *("[18F]FDGal", "FDGAL", "FDG-al", "Me4FDG", "Me-4FDG", "6-FDG", "6FDG", "4-[18F]FDG", "3 FDG", "L-FDG", "FDM"),
+    *("fluorodeoxygalactose", "fluorodeoxysorbitol", "2-deoxy-2-[18F]fluoro-D-mannose", "[11C]2-deoxyglucose"),
+    *("6-deoxy-6-[18F]fluoro-D-glucose", "2-deoxy-2-fluoro-L-glucose", "2-deoxyglucose", "[11C]glucose"),
+    *("N-[18F]fluoroacetyl-2-deoxyglucosamine", "FDG-6-phosphate", "FDG-labelled leukocytes", "FDG WBC"),
+    *("FDG-folate", "non-FDG", "FDG + NaF", "Solution", "18F"),
+)
+
+
 def test_only_fdg_is_called_fdg():
-    assert {tracer_name(name) for name in ("[18F]FDG", "Fludeoxyglucose", "2-Fluor-2-Desoxyglukose")} == {"FDG"}
-    assert [tracer_name(name) for name in ("Me4FDG", " Na\nF ")] == ["Me4FDG", "Na F"]
+    assert [name for name in FDG_SPELLINGS if tracer_name(name) != "FDG" or names_another(name)] == []
+    assert [name for name in LOOKALIKES if tracer_name(name) != name] == []
+    assert tracer_name(" Na\nF ") == "Na F"
 
 
 @pytest.mark.parametrize(
@@ -52,6 +70,8 @@ def test_only_fdg_is_called_fdg():
     [
         ({"Radiopharmaceutical": "Fluorothymidine"}, {}, "Fluorothymidine", 109.77),
         ({"Radiopharmaceutical": "PSMA-1007", **FDG_CODE}, {}, "PSMA-1007", 109.77),
+        ({"Radiopharmaceutical": "FDGal", **FDG_CODE}, {}, "FDGal", 109.77),
+        ({"Radiopharmaceutical": "FTHA", **FDG_CODE}, {}, "FTHA / FDG", 109.77),
         ({"Radiopharmaceutical": "Solution", **FDG_CODE}, {}, "FDG", 109.77),
         ({"Radiopharmaceutical": "Ga-PSMA", **GALLIUM}, {}, "Ga-PSMA", 67.71),
         ({"Radiopharmaceutical": None}, {"tracer": "NaF", "assume_fdg": True}, "NaF", 109.77),
@@ -64,7 +84,7 @@ def test_a_dicom_study_has_its_tracers_name_and_half_life(changes, options, name
     assert study.half_life_min == pytest.approx(half_life_min)
 
 
-@pytest.mark.parametrize(("name", "warns"), [(None, False), ("Solution", False), ("NaF", True)])
+@pytest.mark.parametrize(("name", "warns"), [(None, False), ("Solution", False), ("NaF", True), ("FDGal", True)])
 def test_fdg_can_be_assumed_and_warns_against_another_name(name, warns, tmp_path):
     study = read(scan_with(Radiopharmaceutical=name), tmp_path, assume_fdg=True)
     assert_right_ki(study)

@@ -44,13 +44,24 @@ _NUCLIDES = (
 _SAME_HALF_LIFE = 0.012
 """Scanners' tables differ by this much: gallium-68 has anything from 67.6 to 68.3 min."""
 
-_FDG = re.compile(r"fdg|d[eé][sz]?o(x|ss)[yi].*glu[ck]", re.IGNORECASE)
+_FLUORO, _DEOXY, _GLUCOSE = (
+    r"fl(?:uo|ou|u)(?:r(?:ine|o)?)?",
+    r"de[sz]?o(?:x|ss|ks)[yi]",
+    r"gl[uy][ck]o[sz](?:io|um|e|a)?",
+)
+_REMARKS = (
+    r"solution|injection|injectable|intravenous|iv|usp|bolus|infusion|tracer|dynamic|brain|wholebody|wb"
+    r"|petnet|pet|ct|mri?|glucotrace|gluscan|metatrace|steripet|flucis|efdege"
+)
+_PARTS_OF_FDG = re.compile(rf"{_REMARKS}|fdg|{_FLUORO}|{_DEOXY}|{_GLUCOSE}|18|2|f|d")
+_AMOUNT = re.compile(r"\b[\d.,]{1,9} ?(?:[mg]bq|mci)(?:/ml)?\b")
+_FLUORINATED_SUGAR = re.compile(rf"fdg|{_FLUORO}[\W\d]*{_DEOXY}", re.IGNORECASE)
 _OTHER_FLUORINATED = re.compile(
     r"dcfpyl|psma\W*1007|f(luoro)?\W*(l\W*)?dopa|miso|fluoride|fluorothym|fluciclov|florbeta|flutemet|flortauc"
-    r"|(?<![a-z])(fet|flt|fes|naf)(?![a-z])",
+    r"|fdgal|(?<!\d)[346]\W*(18f\W*)?fdg|(?<![a-z])(fet|flt|fes|naf|fdm|fds)(?![a-z])",
     re.IGNORECASE,
 )
-_OTHER = re.compile(rf"psma|dota|dopa|fapi|cholin|me\W*4\W*fdg|{_OTHER_FLUORINATED.pattern}", re.IGNORECASE)
+_OTHER = re.compile(rf"psma|dota|dopa|fapi|cholin|galact|mannos|sorbit|{_OTHER_FLUORINATED.pattern}", re.IGNORECASE)
 _REVERSIBLE = re.compile(
     r"raclopride|fallypride|flumazenil|florbeta|flutemet|flortauc|pittsburgh|cimbi|carfentanil|water"
     r"|(?<![a-z])(pib|dasb|fet|ucb\W*j|pbr28|mk\W*6240|h2o)(?![a-z])",
@@ -59,7 +70,10 @@ _REVERSIBLE = re.compile(
 
 
 def names_fdg(name: str) -> bool:
-    return bool(_FDG.search(name)) and not names_another(name)
+    """Whether a name spells FDG and nothing else. One more syllable or locant makes another tracer: FDGal, 6-FDG."""
+    letters = re.sub(r"[^a-z0-9]", "", _AMOUNT.sub("", unicodedata.normalize("NFKD", name).lower()))
+    in_full = all(re.search(part, letters) for part in (f"{_FLUORO}|18f|f18", _DEOXY, _GLUCOSE))
+    return ("fdg" in letters or in_full) and not _PARTS_OF_FDG.sub("", letters)
 
 
 def names_another(name: str) -> bool:
@@ -79,7 +93,7 @@ def nuclide_in(text: str) -> Nuclide | None:
         element = f"(?:{one.element}|{one.symbol})"
         spellings = rf"(?<!\d){one.mass}[\W_]*{element}(?![a-z])|(?<![a-z]){element}[\W_]*{one.mass}(?!\d)"
         found += [one] * bool(re.search(spellings, text, re.IGNORECASE))
-    if not found and (names_fdg(text) or _OTHER_FLUORINATED.search(text)):
+    if not found and (_FLUORINATED_SUGAR.search(text) or _OTHER_FLUORINATED.search(text) or names_fdg(text)):
         return FLUORINE_18
     return found[0] if len(found) == 1 else None
 
