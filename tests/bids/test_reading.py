@@ -166,7 +166,11 @@ REQUIRED = ("Units", "TimeZero", "InjectionStart", "FrameTimesStart", "FrameDura
         ({"DecayCorrectionFactor": (2 ** (-10 / 109.77) / FDG.mean_decay).tolist()}, "DecayCorrectionFactor implies"),
         ({"TracerRadionuclide": "SECRET"}, "TracerRadionuclide in the sidecar is missing or unknown"),
         ({"TracerRadionuclide": "C11", "TracerName": "FDG SECRET"}, "name means F18"),
-        ({"InjectedRadioactivityUnits": None}, "InjectedRadioactivityUnits"),
+        ({"FrameDuration": [10] * 6}, "60 times.*FrameDuration.*in seconds"),
+        (
+            {"FrameTimesStart": START_MIN.tolist(), "FrameDuration": [10] * 6, "ScanStart": 10},
+            "over 1.17 min after.*FrameTimesStart.*in seconds",
+        ),
         ({"SliceFrameDuration": [[60] * 5] * 6}, "no SliceFrameTimesStart"),
         ({"SliceFrameDuration": [[60] * 5] * 6, "SliceFrameTimesStart": [[0] * 5] * 6}, "outside their frame's"),
     ],
@@ -175,6 +179,23 @@ def test_a_bad_sidecar_is_refused_by_the_field_and_not_quoted(fields, message, t
     with pytest.raises(Refusal, match=message) as refusal:
         read(write(tmp_path, **fields))
     assert "SECRET" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ({"InjectedRadioactivity": 3.1, "InjectedRadioactivityUnits": "MBq/kg"}, "InjectedRadioactivityUnits"),
+        ({"InjectedRadioactivityUnits": None}, "InjectedRadioactivityUnits"),
+        ({"InjectedRadioactivity": [250, 30]}, "InjectedRadioactivity"),
+        ({"BodyWeight": "70 kg"}, "BodyWeight"),
+        ({"BodyWeightUnits": "stone"}, "BodyWeight"),
+    ],
+)
+def test_an_unreadable_dose_or_weight_costs_only_the_suv(fields, name, tmp_path):
+    study = read(write(tmp_path, **{"BodyWeight": 70} | fields))
+    (note,) = study.origin.notes
+    assert study.suv_per_bq_ml is None and "no SUV" in note and name in note
+    np.testing.assert_allclose(study.frames.block(), SMALL.T, rtol=1e-6)
 
 
 def with_value(value, where):

@@ -19,6 +19,7 @@ from support.bids_rules import sidecar_errors
 from support.single_bed import AFFINE, DURATION_MIN, FDG, PSMA, START_MIN, read_map
 
 PLAIN = Settings(denoiser="none", nifti=True)
+LONG_NAME = "[68Ga]Ga-PSMA-11 (HBED-CC, gozetotide)"
 
 
 @pytest.fixture
@@ -54,7 +55,7 @@ def test_one_phantom_gives_one_ki_from_every_format(phantom, no_report, tmp_path
 
 
 def test_pet_bids_gives_nifti_tables_and_a_report_through_the_application(command, tool, tmp_path):
-    image = PSMA.write_bids(tmp_path / "sub-01" / "pet", InjectedRadioactivity=None)
+    image = PSMA.write_bids(tmp_path / "sub-01" / "pet", InjectedRadioactivity=None, TracerName=LONG_NAME)
     nibabel.Nifti1Image((truth.KI.T > 0.02).astype(np.uint8), AFFINE).to_filename(tmp_path / "lesion.nii.gz")
     (tmp_path / "sub-01" / "settings.yml").write_text("voi: ../lesion.nii.gz\nt_star: 40")
     output = tmp_path / "results"
@@ -71,7 +72,7 @@ def test_pet_bids_gives_nifti_tables_and_a_report_through_the_application(comman
     assert "Ki gain" in done.stdout
     assert sidecar_errors(output / "nifti" / "denoised.json") == []
     report = tool("pdftotext", output / "report.pdf", "-")
-    assert "Dynamic 68Ga-PSMA-11 PET" in report and "FDG PET" not in report
+    assert f"Dynamic {LONG_NAME} PET: Patlak analysis" in report and "FDG PET" not in report
 
 
 @pytest.mark.parametrize(
@@ -145,7 +146,13 @@ def test_analyse_takes_times_per_slice_denoises_and_leaves_the_array_alone():
         ({"plasma_min": FDG.arrays["plasma_min"] * 60}, "min"),
         ({"plasma_bq_ml": FDG.arrays["plasma_bq_ml"] / 1000}, "unit"),
         ({"tracer": "DOTATATE"}, "half_life_min"),
-        ({"half_life_min": 6586}, "means F18"),
+        ({"half_life_min": 6586}, "means F18.*in minutes"),
+        ({"half_life_min": 1222, "tracer": "AMT"}, "C11 in seconds"),
+        *(({name: "200"}, f"{name} is of the type str") for name in ("dose_mbq", "weight_kg", "half_life_min")),
+        ({"weight_kg": [70, 71]}, "weight_kg is of the type list"),
+        ({"frames": np.ma.masked_equal(FDG.frames.astype(int), 0)}, "frames has masked values"),
+        ({"start_min": START_MIN / 60, "duration_min": DURATION_MIN / 60}, "too early.*in minutes"),
+        ({"duration_min": DURATION_MIN / 60}, "60 times.*in minutes"),
         ({"dose_mbq": 250e6}, "dose_mbq"),
         ({"tstar": 30}, "Did you mean t_star"),
         ({"nifti": True}, "writes none"),

@@ -40,7 +40,7 @@ def test_the_direction_of_the_couch_does_not_move_the_middle_of_a_pass(study):
 
 
 def test_fewer_than_four_late_passes_are_refused(study):
-    with pytest.raises(Refusal, match=r"at least 4 passes after t\* = 22 min, and 3 of the 6"):
+    with pytest.raises(Refusal, match=r"at least 4 passes after t\* = 22 min, and 3 of the 6.*their unit"):
         study.after(22)
 
 

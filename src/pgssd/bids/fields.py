@@ -1,5 +1,6 @@
 """The fields of a PET sidecar, checked. A refusal names the field and never quotes its text."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Mapping
@@ -73,26 +74,22 @@ class Fields:
             )
         return _BQ[match[1]]
 
+    def _amount(self, name: str, units: Mapping[str, float], default_unit: str = "") -> float | None:
+        """A quantity that only SUV needs, so it may be missing or unreadable."""
+        try:
+            amount = self.number(name, "") * units.get(self._unit(f"{name}Units") or default_unit, 0)
+        except Refusal:
+            return None
+        return amount if 0 < amount < math.inf else None
+
     @property
     def dose_bq(self) -> float | None:
-        """Only SUV needs it, so it may be missing."""
-        if "InjectedRadioactivity" not in self:
-            return None
-        dose = self.number("InjectedRadioactivity", "the dose, in InjectedRadioactivityUnits")
-        if dose > 0 and self._unit("InjectedRadioactivityUnits") not in _BQ:
-            raise Refusal(
-                'InjectedRadioactivityUnits in the sidecar is missing or unknown. Give it, as "MBq" or "mCi".'
-            )
-        return dose * _BQ[self._unit("InjectedRadioactivityUnits")] if dose > 0 else None
+        return self._amount("InjectedRadioactivity", _BQ)
 
     @property
     def weight_kg(self) -> float | None:
         """PET-BIDS has no field for it. Converters leave one of these two."""
-        for name in ("BodyWeight", "PatientWeight"):
-            if name in self and (kg_per_unit := _KG.get(self._unit(f"{name}Units") or "kg")):
-                weight = self.number(name, "the patient's weight in kg")
-                return weight * kg_per_unit if weight > 0 else None
-        return None
+        return self._amount("BodyWeight", _KG, "kg") or self._amount("PatientWeight", _KG, "kg")
 
     @property
     def injection_s(self) -> float:

@@ -135,8 +135,13 @@ class Reading:
         return copied | {name: self._since_injection_s(name) for name in times if name in self.fields}
 
     def _notes(self) -> Iterator[str]:
-        if not (self.fields.dose_bq and self.fields.weight_kg):
-            yield "The sidecar lacks InjectedRadioactivity or BodyWeight, so there is no SUV."
+        if not self.fields.dose_bq:
+            yield (
+                "There is no SUV: it needs InjectedRadioactivity in the sidecar, as a number, with "
+                'InjectedRadioactivityUnits such as "MBq" or "mCi".'
+            )
+        if not self.fields.weight_kg:
+            yield "There is no SUV: it needs BodyWeight in the sidecar, as a number in kg or in BodyWeightUnits."
         if self.timing.reference_min is None:
             yield "The images were not corrected for decay, and are corrected to the injection."
 

@@ -1,6 +1,7 @@
 """The whole job on arrays, without files."""
 
 from dataclasses import replace
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +18,10 @@ from pgssd.study.frames import Array, ArrayFrames
 from pgssd.study.grid import Grid
 from pgssd.study.limits import moving_couch_warnings, require_schedule, require_size, require_spacing
 from pgssd.study.origin import Origin
-from pgssd.study.tracers import FDG, nuclide_in, require_own_nuclide, tracer_name
+from pgssd.study.tracers import FDG, nuclide_in, nuclide_with, tracer_name
 
 _FOR_FILES = ("series", "injection_time", "slice_times", "decay_reference", "nifti", "parametric_map")
-_DOSE_MBQ, _WEIGHT_KG = (0.1, 1e4), (0.01, 500.0)
+_DOSE_MBQ, _WEIGHT_KG, _HALF_LIFE_MIN = (0.1, 1e4), (0.01, 500.0), (0.5, 1e7)
 
 
 class Analysis(NamedTuple):
@@ -75,8 +76,10 @@ def analyse(
 
 
 def _numbers(name: str, values: ArrayLike) -> NDArray[Any]:
+    if np.ma.is_masked(values):
+        raise Refusal(f"{name} has masked values. Fill them, as with .filled(0) for voxels outside the field of view.")
     try:
-        array = np.ma.filled(values, np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
+        array = np.asarray(values)
     except (TypeError, ValueError, RuntimeError):
         array = np.empty(0)
     if array.dtype.kind not in "iuf" or not array.size:
@@ -84,6 +87,17 @@ def _numbers(name: str, values: ArrayLike) -> NDArray[Any]:
     if not np.isfinite([array.min(), array.max()]).all():
         raise Refusal(f"{name} holds NaN or infinity. Replace them; a voxel outside the field of view is 0.")
     return array
+
+
+def _number(name: str, value: object, limits: tuple[float, float]) -> float | None:
+    if value is None:
+        return None
+    if not isinstance(value, Real | np.ndarray) or isinstance(value, bool) or np.ndim(value):
+        raise Refusal(f"{name} is of the type {type(value).__name__}. Give one number, or leave it out.")
+    number, (low, high) = float(_numbers(name, np.asarray(value))), limits
+    if not low <= number <= high:
+        raise Refusal(f"{name} is {number:g}, and must lie between {low:g} and {high:g}. Check its unit.")
+    return number
 
 
 def _times(name: str, values: ArrayLike, shape: tuple[int, ...], *, may_be_one: bool = False) -> NDArray[np.float64]:
@@ -133,21 +147,24 @@ def _study(
     )
 
 
-def _half_life_min(tracer: str, given: float | None) -> float:
+def _half_life_min(tracer: str, stated: float | None) -> float:
+    nuclide, given = nuclide_in(tracer), _number("half_life_min", stated, _HALF_LIFE_MIN)
     if given is None:
-        if nuclide := nuclide_in(tracer):
+        if nuclide:
             return nuclide.half_life_min
         raise Refusal('The tracer has a name without a nuclide. Give half_life_min, or a name like "68Ga-PSMA".')
-    if not given > 0:
-        raise Refusal(f"half_life_min is {given:g}. Give the nuclide's half-life in minutes.")
-    require_own_nuclide(tracer, given)
-    return float(given)
+    if nuclide and nuclide_with(given) != nuclide:
+        raise Refusal(
+            f"half_life_min is {given:g}, and the tracer's name means {nuclide}, with {nuclide.half_life_min:.4g} min. "
+            "Give it in minutes or leave it out, or name the right tracer."
+        )
+    if not nuclide_with(given) and (meant := nuclide_with(given / 60)):
+        raise Refusal(f"half_life_min is {given:g}, which is the half-life of {meant} in seconds. Give it in minutes.")
+    return given
 
 
 def _with_dose(study: Study, dose_mbq: float | None, weight_kg: float | None) -> Study:
-    for name, value, (low, high) in (("dose_mbq", dose_mbq, _DOSE_MBQ), ("weight_kg", weight_kg, _WEIGHT_KG)):
-        if value is not None and not low <= value <= high:
-            raise Refusal(f"{name} is {value:g}, and must lie between {low:g} and {high:g}. Check its unit.")
-    dose_bq = dose_mbq and 1e6 * float(dose_mbq)
-    suv_per_bq_ml = dose_bq and weight_kg and 1000 * float(weight_kg) / dose_bq
+    dose_mbq, weight_kg = _number("dose_mbq", dose_mbq, _DOSE_MBQ), _number("weight_kg", weight_kg, _WEIGHT_KG)
+    dose_bq = dose_mbq and 1e6 * dose_mbq
+    suv_per_bq_ml = dose_bq and weight_kg and 1000 * weight_kg / dose_bq
     return replace(study, suv_per_bq_ml=suv_per_bq_ml, origin=replace(study.origin, dose_bq=dose_bq))

@@ -5,6 +5,8 @@ from typing import Any
 
 import matplotlib
 from matplotlib.backends.backend_pdf import PdfPages
+from matplotlib.font_manager import FontProperties
+from matplotlib.textpath import text_to_path
 from pydicom import Dataset
 
 from pgssd import RESEARCH_USE, __version__
@@ -12,11 +14,11 @@ from pgssd.dicom.elements import text
 from pgssd.pipeline.stages import Results
 from pgssd.report.details import detail_pages
 from pgssd.report.first_page import first_page
-from pgssd.report.page import GREY, HEIGHT, LEFT, RIGHT, STYLE, Page, shorten
+from pgssd.report.page import GREY, HEIGHT, LEFT, RIGHT, STYLE, Page, legible, shorten
 from pgssd.report.region_pages import plot_page, table_pages
 from pgssd.settings import Settings
 
-_TRACER_MM = 20.0
+_TITLE_MM, _TITLE_PT = 116.0, 12.0
 
 
 def render(settings: Settings, results: Results, record: dict[str, Any], image: Dataset | None) -> bytes:
@@ -25,7 +27,7 @@ def render(settings: Settings, results: Results, record: dict[str, Any], image: 
     with matplotlib.rc_context():
         matplotlib.rcdefaults()  # A user's own style must not change the report.
         matplotlib.rcParams.update(STYLE)
-        title = f"Dynamic {shorten(denoised.study.tracer, _TRACER_MM)} PET: Patlak analysis"
+        title = f"Dynamic {denoised.study.tracer} PET: Patlak analysis"
         path = denoised.study.origin.path
         subject = _patient(image) if image is not None else shorten(path.name if path else "", RIGHT - LEFT)
         pages = [first_page(results.fit, record)]
@@ -51,8 +53,15 @@ def _patient(image: Dataset) -> str:
     return "    ".join(shorten(f"{label}: {value}", width) for label, value, width in facts if value)
 
 
+def _title_pt(title: str) -> float:
+    """A long name gets smaller type, since its end may be what tells PSMA-11 from PSMA-1007."""
+    font = FontProperties(size=_TITLE_PT, weight="bold")
+    width_pt, _, _ = text_to_path.get_text_width_height_descent(legible(title), font, ismath=False)
+    return _TITLE_PT * min(_TITLE_MM * 72 / 25.4 / float(width_pt), 1)
+
+
 def _frame(page: Page, title: str, subject: str, created: str, place: str) -> None:
-    page.text(LEFT, 14, title, size=12, weight="bold")
+    page.text(LEFT, 14, title, size=_title_pt(title), weight="bold")
     page.text(RIGHT, 14, RESEARCH_USE, ha="right", weight="bold")
     page.text(LEFT, 19.5, subject)
     page.fill(LEFT, 21.5, RIGHT - LEFT, 0.2, GREY)

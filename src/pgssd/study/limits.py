@@ -19,6 +19,9 @@ SINGLE_BED_MM = 360.0
 
 _EARLIEST_START_MIN = -10.0
 _LATEST_END_HALF_LIVES = 6.0
+_EARLIEST_END_MIN = 2.5
+"""A scan of up to 150 min ends before this if its times are read in a unit 60 times too small."""
+
 _OVERLAP_MIN = 1.5 / 60
 """Times that are rounded to the second overlap by less."""
 
@@ -56,6 +59,12 @@ def require_schedule(
             f"The passes run from {start_min.min():.4g} to {end_min.max():.4g} min after injection, which no scan "
             f"does. Check {names}."
         )
+    if end_min.max() < _EARLIEST_END_MIN:
+        raise Refusal(
+            f"The last pass is over {end_min.max():.3g} min after injection, too early for a Patlak fit. Check {names}."
+        )
+    if _durations_are_in_another_unit(start_min, duration_min):
+        raise Refusal(f"The passes lie about 60 times as far apart as they last, as if in another unit. Check {names}.")
     early_min = np.maximum(end_min[:-1] - start_min[1:] - _OVERLAP_MIN, start_min[:-1] - start_min[1:] + 1e-9)
     if (clashes := np.argwhere(early_min > 0)).size:
         index, place = clashes[0]
@@ -63,6 +72,13 @@ def require_schedule(
             f"Pass {index + 2} starts at {start_min[index + 1, place]:.4g} min, before pass {index + 1} ends at "
             f"{end_min[index, place]:.4g} min, and passes must follow one another. Check {names}."
         )
+
+
+def _durations_are_in_another_unit(start_min: NDArray[np.float64], duration_min: NDArray[np.float64]) -> bool:
+    """One bed does not rest for minutes after each frame of seconds. A slice on a moving couch does."""
+    if len(start_min) < 2 or np.ptp(start_min, axis=1).any() or duration_min.max() >= 0.5:
+        return False
+    return bool(50 < np.median(np.diff(start_min, axis=0) / duration_min[:-1]) < 70)
 
 
 def moving_couch_warnings(

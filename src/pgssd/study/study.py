@@ -119,6 +119,8 @@ class Study:
         if len(late) < MIN_PASSES:
             raise Refusal(
                 f"A Patlak fit needs at least {MIN_PASSES} passes after t* = {t_star_min:g} min, and {len(late)} of "
-                f"the {len(middles)} passes lie there. Export every pass of the study, or change --t-star or --passes."
+                f"the {len(middles)} passes lie there: the last has its middle at {middles[-1]:.3g} min. "
+                "If that is wrong, check the times, their unit and the time of injection. Otherwise export every pass "
+                "of the study, or change --t-star or --passes."
             )
         return self.select(late)
