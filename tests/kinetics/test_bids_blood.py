@@ -155,3 +155,63 @@ def test_a_template_of_version_1_is_fdg(tmp_path):
     assert lesion_ki(study, resolve(None, study, **options).function) == pytest.approx(KI, rel=0.005)
     with pytest.raises(Refusal, match="another tracer"):
         resolve(None, **options)
+
+
+def manual_only(root, description="", injection_s=0.0, **columns):
+    """One recording of the given columns, at the times that sample the bolus."""
+    image = write_scan(root, injection_s=injection_s)
+    for file in image.parent.glob("*_blood.tsv"):
+        file.unlink()
+    table = pd.DataFrame({"time": SAMPLE_MIN * 60 + injection_s, **columns})
+    table.to_csv(image.with_name("sub-01_recording-manual_blood.tsv"), sep="\t", index=False)
+    plasma = {"Units": "Bq/mL", "Description": description}
+    (root / "blood.json").write_text(json.dumps({"plasma_radioactivity": plasma}))
+    return image
+
+
+@pytest.mark.parametrize(
+    ("description", "curve"), [("Metabolite-corrected plasma", PARENT), ("Not corrected for metabolites", TOTAL)]
+)
+def test_metabolites_are_corrected_once(tmp_path, description, curve):
+    columns = {"plasma_radioactivity": curve.at(SAMPLE_MIN), "metabolite_parent_fraction": parent(SAMPLE_MIN)}
+    resolved = resolve(manual_only(tmp_path, description, **columns), aorta=mask_file(tmp_path), plasma_to_blood=1.6)
+    assert lesion_ki(STUDY, resolved.function) == pytest.approx(KI, rel=0.005)
+    assert not resolved.warnings
+
+
+def test_plasma_with_its_metabolites_does_not_pass(tmp_path):
+    image = manual_only(tmp_path, plasma_radioactivity=TOTAL.at(SAMPLE_MIN))
+    with pytest.raises(Refusal, match="has metabolites in plasma"):
+        resolve(image, replace(STUDY, tracer="FDOPA"))
+    assert "not corrected for metabolites" in resolve(image, replace(STUDY, tracer="XY-12")).warnings[0]
+    assert not any("metabolites" in warning for warning in resolve(image, replace(STUDY, tracer="NaF")).warnings)
+    image.with_name("sub-01_blood.json").write_text('{"MetaboliteAvail": true}')
+    with pytest.raises(Refusal, match="MetaboliteAvail"):
+        resolve(image)
+
+
+def test_blood_that_is_said_to_be_corrected_to_injection_is_not_moved_from_time_zero(tmp_path):
+    description = "Plasma radioactivity, decay corrected to injection time"
+    image = manual_only(tmp_path, description, -1200, plasma_radioactivity=PARENT.at(SAMPLE_MIN))
+    assert lesion_ki(STUDY, resolve(image).function) == pytest.approx(KI, rel=0.005)
+
+
+def test_blood_is_inherited_from_a_folder_above(tmp_path):
+    image = write_scan(tmp_path)
+    files = [file.rename(tmp_path / "sub-01" / file.name) for file in sorted(image.parent.glob("*_blood.tsv"))]
+    for path in (image, image.parent):
+        assert lesion_ki(STUDY, resolve(path).function) == pytest.approx(KI, rel=0.005)
+    files[0].unlink()
+    files[1].rename(files[1].with_name("blood.tsv"))
+    with pytest.raises(Refusal, match="folder above the image"):
+        resolve(image)
+
+
+def test_without_the_ratio_to_whole_blood_a_mask_still_checks_the_unit(tmp_path):
+    study, mask = replace(block_study(), tracer="NaF"), mask_file(tmp_path)
+    resolved = resolve(None, study, (SAMPLE_MIN, PLASMA.at(SAMPLE_MIN)), aorta=mask)
+    assert lesion_ki(study, resolved.function) == pytest.approx(KI, rel=0.005)
+    assert "--plasma-to-blood" in resolved.warnings[0]
+    for options in ({"aorta": mask}, {}):
+        with pytest.raises(Refusal, match="Check the unit"):
+            resolve(None, study, (SAMPLE_MIN, PLASMA.at(SAMPLE_MIN) / 37), **options)

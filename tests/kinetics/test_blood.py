@@ -81,6 +81,7 @@ REFUSED = {
     "time (s),blood (kBq/mL),plasma (Bq/mL)\n0,0,0\n30,70,74\n600,17,18.5\n": "Check the units of both",
     "All values in µCi/mL\n" + PLAIN: "line 1 may change the unit",
     PLAIN + "Activity per 0.5 mL\n": "line 6 may change the unit",
+    PLAIN + "to be corrected for metabolites\n": "line 6 leaves open whether the plasma is corrected",
     PLAIN + "70,<3\n": "limit in line 6, column 2",
     PLAIN.replace("0.5,74", '0.5,74,"slow'): "Line 3 opens a quotation mark",
     SAVED_AS["two clocks"].replace("9:40", "9:43"): "columns 2 and 1 disagree",

@@ -30,17 +30,22 @@ def entities(path: Path) -> dict[str, str]:
     return {key: value for key, _, value in (part.partition("-") for part in _parts(path)[:-1])}
 
 
+def folders_of(path: Path) -> list[Path]:
+    """The folders from the dataset's root down to a file's own. The file may link elsewhere, as in DataLad."""
+    folders = [path.parent.resolve()]
+    while _INNER_FOLDER.fullmatch(folders[0].name) and not (folders[0] / "dataset_description.json").exists():
+        folders.insert(0, folders[0].parent)
+    return folders
+
+
 def sidecar_files(path: Path, suffix: str | None = None) -> list[Path]:
     """The JSON files that apply to a file, from the most general to the most specific.
 
     One applies if it has the file's suffix, or else `suffix`, has no entity that the file lacks, and lies in the
-    file's folder or above it within the dataset. The file may be a link that leads elsewhere, as in DataLad.
+    file's folder or above it within the dataset.
     """
-    folders = [path.parent.resolve()]
-    while _INNER_FOLDER.fullmatch(folders[0].name) and not (folders[0] / "dataset_description.json").exists():
-        folders.insert(0, folders[0].parent)
     own, suffix, found = entities(path).items(), suffix or suffix_of(path), []
-    for folder in folders:
+    for folder in folders_of(path):
         candidates = sorted(folder.glob("*.[jJ][sS][oO][nN]"), key=lambda file: (len(entities(file)), file.name))
         found += [file for file in candidates if suffix_of(file) == suffix and entities(file).items() <= own]
     return found

@@ -15,6 +15,7 @@ from pgssd.kinetics.aorta.measurement import ImageBlood, measure_blood
 from pgssd.kinetics.blood.check import BloodCheck, check_magnitude
 from pgssd.kinetics.blood.completion import Completed, complete
 from pgssd.kinetics.blood.files import file_sha256, find_blood_files, read_blood, scan_of
+from pgssd.kinetics.blood.metabolites import is_metabolised, metabolite_warnings
 from pgssd.kinetics.blood.samples import BloodSamples
 from pgssd.kinetics.injection import dose_failure, shape_failure, uptake_failure
 from pgssd.kinetics.input_error import LESION, InputError, sampling_deviations
@@ -28,6 +29,9 @@ _LONG_GAP_MIN = 30.0
 _LARGE_ERROR = 0.12
 _OTHER_TRACERS_SPREAD = 2.0
 _MISFIT_CHANCE = 1e-4
+_ROUGH_RATIO = 1.2
+_UNKNOWN_RATIO_SD, _UNKNOWN_PARENT_SD = (0.23, 0.003), (0.7, 0.02)
+"""How far the input may lie from whole blood, in level and in trend per minute, where their ratio is unknown."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,12 +57,13 @@ class ResolvedInput:
 
 @dataclass(frozen=True, eq=False)
 class _Images:
-    """The blood in the images, with its curves as in `ResolvedInput`."""
+    """The blood in the images, with its curves as in `ResolvedInput`. With `rough_sd` their ratio is a guess."""
 
     blood: ImageBlood
     maps: TrunkMaps | None
     pool: RegionCurve
     bolus: RegionCurve | None
+    rough_sd: tuple[float, float] | None
 
 
 def resolve_input(
@@ -137,14 +142,14 @@ def _other_recordings_warnings(aif: Path | None) -> list[str]:
 
 
 def _measure_images(study: Study, fitted: Study, options: InputOptions, samples: BloodSamples) -> _Images | None:
+    assumed, rough_sd = options.assumed_plasma_to_blood(study.is_fdg), None
+    if samples.plasma_to_blood is None and samples.parent_fraction is None and is_metabolised(study.tracer):
+        rough_sd = _UNKNOWN_PARENT_SD
+    elif samples.plasma_to_blood is None and assumed is None:
+        rough_sd = _UNKNOWN_RATIO_SD
+
     def as_input(curve: RegionCurve) -> RegionCurve:
-        factors = samples.input_to_blood(curve.time_min, options.assumed_plasma_to_blood(study.is_fdg))
-        if factors is None:
-            raise Refusal(
-                "The aorta holds whole blood, and the default ratio of plasma to blood is FDG's. Give this tracer's "
-                "with --plasma-to-blood."
-            )
-        return curve.scaled(factors)
+        return curve.scaled(samples.input_to_blood(curve.time_min, assumed or _ROUGH_RATIO))
 
     maps = trunk_maps(fitted) if study.is_fdg else None
     blood = measure_blood(fitted, maps, options.aorta)
@@ -152,13 +157,13 @@ def _measure_images(study: Study, fitted: Study, options: InputOptions, samples:
         return None
     early = blood.sample(study.early_bed) if study.early_bed else pool
     bolus = bolus_frames(early) if early else None
-    return _Images(blood, maps, as_input(pool), bolus and as_input(bolus))
+    return _Images(blood, maps, as_input(pool), bolus and as_input(bolus), rough_sd)
 
 
 def _from_blood(
     curve: Completed, images: _Images | None, study: Study, fitted: Study, options: InputOptions
 ) -> ResolvedInput:
-    samples, warnings, check = curve.samples, [], None
+    samples, warnings, check = curve.samples, metabolite_warnings(curve.samples, study.tracer), None
     if lines := samples.incomplete_lines:
         warnings.append(
             f"Lines of the blood file with an unreadable time or value are skipped: {len(lines)}, from line {lines[0]}."
@@ -170,11 +175,16 @@ def _from_blood(
         warnings.append(f"The blood is unchecked: {reason}. --aorta takes a mask.")
     else:
         pool = images.pool.of_passes(fitted)
-        check = BloodCheck.of(curve.function, pool, images.blood.systematic_sd)
+        check = BloodCheck.of(curve.function, pool, images.rough_sd or images.blood.systematic_sd)
         if not (check.agrees or options.skip_blood_check):
             raise check.refusal(images.blood.name, float(np.median(pool.time_min)), study.half_life_min)
         if not check.agrees:
             warnings.append(f"The blood contradicts the images (ratio {check.level:.3g}), and is used as asked.")
+        elif images.rough_sd:
+            warnings.append(
+                f"The blood is checked only within a factor of {check.level_factor:.0f}, since the aorta shows whole "
+                f"blood. A closer check needs {_lacking(images)}."
+            )
         elif check.is_doubtful:
             warnings.append(
                 f"The blood is {check.level:.2f} times as high as {images.blood.name} in the images. Check the "
@@ -184,15 +194,19 @@ def _from_blood(
         "kind": "blood",
         "blood_sha256": samples.sha256,
         "samples": len(samples.time_min),
-        "parent_fraction": samples.parent_fraction is not None,
+        "corrected_for_metabolites": samples.is_parent,
         "check": {"outcome": "agrees" if check.agrees else "overridden", **asdict(check)}
         if check
         else {"outcome": "unchecked"},
     }
     description = "blood samples" + (", completed from the population curve" if curve.sampled_from_min else "")
     if not study.is_fdg:
-        description += f", {'without' if samples.parent_fraction is None else 'with'} a parent fraction"
-    discrepancy = abs(np.log(check.level)) + check.level_sd if check and check.agrees and check.is_doubtful else 0.0
+        description += f", {'' if samples.is_parent else 'not '}corrected for metabolites"
+    discrepancy = (
+        abs(np.log(check.level)) + check.level_sd
+        if check and check.agrees and check.is_doubtful and not (images and images.rough_sd)
+        else 0.0
+    )
     deviations = sampling_deviations(curve, _spread(study), discrepancy)
     error = InputError.of(curve.function, deviations, fitted)
     return ResolvedInput(curve.function, description, record, error, tuple(warnings), samples=samples)
@@ -211,6 +225,8 @@ def _from_population(
             f"There is no blood file, and {cause}. Give a mask of it with --aorta (NIfTI, DICOM SEG or RTSTRUCT), or "
             "blood samples with --aif."
         )
+    if images.rough_sd:
+        raise Refusal(f"The aorta shows whole blood. To fit the population curve to it, give {_lacking(images)}.")
     model = PopulationModel(population.function, _spread(study), images.blood.systematic_sd)
     bolus, warnings = images.bolus, []
     bolus_end_min = float(bolus.end_min[-1]) if bolus else 0.0
@@ -246,6 +262,12 @@ def _from_population(
     description += ", with the measured bolus" if bolus else ""
     error = InputError.of(fit.smooth, fit.deviations, fitted)
     return ResolvedInput(fit.function, description, record, error, tuple(warnings), tuple(filter(None, failures)))
+
+
+def _lacking(images: _Images) -> str:
+    if images.rough_sd == _UNKNOWN_PARENT_SD:
+        return "total plasma and the parent fraction, or whole blood beside the plasma"
+    return "this tracer's --plasma-to-blood"
 
 
 def _scaling_passes(usable: RegionCurve, fitted: Study, options: InputOptions) -> tuple[RegionCurve, str]:

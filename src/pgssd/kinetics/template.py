@@ -12,6 +12,7 @@ from pydantic import BaseModel, NonNegativeFloat, PositiveFloat, ValidationError
 from pgssd.errors import Refusal
 from pgssd.kinetics.blood.completion import Completed, complete
 from pgssd.kinetics.blood.files import read_blood, scan_of, scan_sidecar
+from pgssd.kinetics.blood.metabolites import metabolite_warnings
 from pgssd.kinetics.blood.samples import BloodSamples, Values, interpolate
 from pgssd.kinetics.blood.table import MAX_BYTES
 from pgssd.kinetics.input_function import InputFunction, Times, feng
@@ -167,6 +168,7 @@ def _read_curves(subjects: Sequence[Sequence[Path]], options: InputOptions | Non
                 raise Refusal("Its _pet.json names another tracer. Give the template's with --tracer.")
             own = nuclide or nuclide_in(str(scan.get("TracerRadionuclide")))
             samples = read_blood(files, options, half_life_min=own.half_life_min if own else None, is_fdg=is_fdg)
+            metabolite_warnings(samples, tracer)
             if samples.sha256 in curves:
                 raise Refusal("It repeats an earlier file. Give each study once.")
             if samples.time_min[-1] < _SHORTEST_MIN:

@@ -23,7 +23,7 @@ _FIRST_MIN = 10.0
 _EARLY_PLASMA_SUV = (0.5, 40.0)
 """Any tracer's first pass has the area of dose over cardiac output, and it then fills at least the plasma's volume."""
 
-_EARLY_OVER_BODY = (0.1, 500.0)
+_EARLY_OVER_BODY = (0.45, 150.0)
 _OVERRIDE = "If the blood is right, give a mask with --aorta, or use --skip-blood-check."
 
 
@@ -74,7 +74,7 @@ class BloodCheck:
                 else "It looks decay-corrected twice: correct it once, to injection, and check --blood-decay."
             )
         elif not 1 / 5 < self.level < 5:
-            cause = "Check the unit of activity in the file's header."
+            cause = "Check the unit of activity, in the blood and in the images."
         else:
             cause = (
                 "Check that it is this study's, the counter's calibration, the decay correction (--blood-decay), "
@@ -99,7 +99,9 @@ def check_magnitude(curve: Completed, study: Study) -> None:
         level_bq_ml = float(curve.function.frame_means(np.zeros(1), np.array([_FIRST_MIN]))[1][0])
         suv_range, body_range = _EARLY_PLASMA_SUV, _EARLY_OVER_BODY
     when = "after an hour" if study.is_fdg else f"over the first {_FIRST_MIN:g} min"
-    remedy = "Check the unit of the blood's activity. If the blood is right, use --skip-blood-check."
+    remedy = (
+        "Check the unit of the blood's activity, and of the images'. If the blood is right, use --skip-blood-check."
+    )
     if suv_per_bq_ml and not suv_range[0] < level_bq_ml * suv_per_bq_ml < suv_range[1]:
         raise Refusal(
             f"The dose and the weight rule this blood out: its SUV {when} would be {level_bq_ml * suv_per_bq_ml:.2g}, "

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pgssd.bids.sidecars import entities, read_sidecar, suffix_of
+from pgssd.bids.sidecars import entities, folders_of, read_sidecar, suffix_of
 from pgssd.errors import Refusal
 from pgssd.kinetics.blood.merging import merge
 from pgssd.kinetics.blood.recording import PLAIN_HEADER, holds_blood, read_recording
@@ -49,9 +49,9 @@ def find_blood_files(path: Path, *, image: Path | None = None, but: Collection[P
     )
     images = [file for file in files if _IMAGE_NAME.fullmatch(file.name)]
     tables = [file for file in files if file.suffix.lower() in _TABLES]
-    found = [file for file in tables if _BLOOD_NAME.search(file.stem) and not _OTHER_NAME.search(file.stem)]
+    found = list(filter(_is_named_blood, tables))
     if image := image or (path if not path.is_dir() else images[0] if len(images) == 1 else None):
-        found = _of_image(found, image, images)
+        found = _of_image(found, image, images) or _inherited(image, others)
     if len({scan_of(file) for file in found}) > 1:
         raise Refusal(f"The input folder holds {len(found)} blood files. Name the one to use with --aif.")
     if not found and len(images) < 2 and any(map(holds_blood, tables)):
@@ -62,15 +62,35 @@ def find_blood_files(path: Path, *, image: Path | None = None, but: Collection[P
     return found
 
 
+def _is_named_blood(file: Path) -> bool:
+    is_table = file.suffix.lower() in _TABLES and not file.name.startswith((".", "~$"))
+    return is_table and bool(_BLOOD_NAME.search(file.stem)) and not _OTHER_NAME.search(file.stem)
+
+
+def _describes(file: Path, image: Path) -> bool:
+    return dict(_scan_entities(file)).items() <= entities(image).items()
+
+
+def _inherited(image: Path, others: Collection[Path]) -> list[Path]:
+    """The image's blood in the nearest folder above its own that has any."""
+    root, *_ = folders = folders_of(image)
+    for folder in folders[-2::-1]:
+        files = [file for file in sorted(folder.glob("*")) if _is_named_blood(file) and file.resolve() not in others]
+        if own := [file for file in files if "sub" in entities(file) and _describes(file, image)]:
+            return own
+        if folder != root and any("sub" not in entities(file) for file in files):
+            raise Refusal(
+                "A blood file in a folder above the image is not named for it. Move it beside the image, or give it "
+                "with --aif."
+            )
+    return []
+
+
 def _of_image(files: Sequence[Path], image: Path, images: Sequence[Path]) -> list[Path]:
     """The files without those of the folder's other images, which are told apart by their entities."""
-
-    def describes(file: Path, image: Path) -> bool:
-        return dict(_scan_entities(file)).items() <= entities(image).items()
-
     named = [file for file in files if suffix_of(file) == "blood" and entities(file)]
-    own = [file for file in named if describes(file, image)]
-    strays = [file for file in files if not (file in named and any(describes(file, one) for one in (image, *images)))]
+    own = [file for file in named if _describes(file, image)]
+    strays = [file for file in files if not (file in named and any(_describes(file, one) for one in (image, *images)))]
     is_another = "sub" in entities(image) and any("sub" in entities(file) for file in strays)
     if strays and not own and (len(images) > 1 or is_another):
         raise Refusal(
@@ -129,11 +149,12 @@ def read_blood(
             conversions[f"{shift_s:g} s subtracted from the times"] = None
         time_min = recording.time_min - shift_s / 60
         factor = np.ones_like(time_min)
-        if injection_s or not recording.is_corrected:
+        is_drawn = recording.decay == "uncorrected"
+        if is_drawn or (injection_s and recording.decay != "injection"):
             if half_life_min is None:
                 raise Refusal('Its decay must be corrected. Put the nuclide in --tracer, as in "Ga-68 PSMA-11".')
-            factor *= 2 ** ((-injection_s / 60 if recording.is_corrected else time_min) / half_life_min)
-            conversions[f"decay-corrected{' from TimeZero' * recording.is_corrected} to injection"] = None
+            factor *= 2 ** ((time_min if is_drawn else -injection_s / 60) / half_life_min)
+            conversions[f"decay-corrected{'' if is_drawn else ' from TimeZero'} to injection"] = None
         plasma, blood = recording.plasma_bq_ml * factor, recording.blood_bq_ml * factor
         recordings.append(replace(recording, time_min=time_min, plasma_bq_ml=plasma, blood_bq_ml=blood))
     samples = merge(recordings, options.assumed_plasma_to_blood(is_fdg))

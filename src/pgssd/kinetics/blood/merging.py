@@ -1,6 +1,7 @@
 """From the recordings of one scan to samples of the unchanged tracer in plasma."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.ndimage import median_filter
@@ -14,7 +15,7 @@ from pgssd.kinetics.input_function import Times
 Series = tuple[Times, Values]
 
 _AGREEMENT = 1.15
-_PLASMA_TO_BLOOD = (0.2, 3.0)
+_PLASMA_TO_BLOOD = (0.1, 3.0)
 
 
 def merge(recordings: Sequence[Recording], assumed_plasma_to_blood: float | None) -> BloodSamples:
@@ -22,6 +23,18 @@ def merge(recordings: Sequence[Recording], assumed_plasma_to_blood: float | None
 
     The recordings count time from injection, and are corrected to it.
     """
+    fractions = _join([merge_repeats(each.time_min, each.parent_fraction) for each in recordings], compare=False)
+    has_fractions, is_parent = bool((fractions[1] > 0).any()), any(each.is_parent for each in recordings)
+    if has_fractions:  # Plasma that is already corrected goes back to all its activity, like the whole blood.
+        recordings = [
+            replace(each, plasma_bq_ml=each.plasma_bq_ml / _parent_fraction(fractions, each.time_min) ** each.is_parent)
+            for each in recordings
+        ]
+    elif not is_parent and any(each.promises_metabolites for each in recordings):
+        raise Refusal(
+            "Its sidecar has MetaboliteAvail true, and no recording has values under metabolite_parent_fraction. Add "
+            "them, or correct the sidecar."
+        )
     measured, conversions, totals = _plasma_to_blood(recordings), [], []
     for each in recordings:
         total = each.plasma_bq_ml.copy()
@@ -40,18 +53,18 @@ def merge(recordings: Sequence[Recording], assumed_plasma_to_blood: float | None
         conversions.append(f"{len(recordings)} recordings merged")
 
     parent = None
-    fractions = _join([merge_repeats(each.time_min, each.parent_fraction) for each in recordings], compare=False)
-    if (fractions[1] > 0).any():
+    if has_fractions:
         known = time_min <= fractions[0][-1] * (1 + MAX_EXTRAPOLATION)
         time_min, parent = time_min[known], _parent_fraction(fractions, time_min[known])
         plasma = plasma[known] * parent
-        conversions.append("multiplied by the parent fraction")
+        conversions.append("already corrected for metabolites" if is_parent else "multiplied by the parent fraction")
     require_enough(time_min)
     return BloodSamples(
         time_min,
         plasma,
         conversions=tuple(conversions),
         incomplete_lines=tuple(line for each in recordings for line in each.incomplete_lines),
+        is_parent=is_parent or has_fractions,
         parent_fraction=parent,
         plasma_to_blood=np.interp(time_min, *measured) if measured else None,
     )

@@ -1,6 +1,6 @@
-"""What the text in a blood file says about decay and units.
+"""What the text in a blood file says about decay, metabolites and units.
 
-Any text that touches on either must be one of a few known statements. All else stops the job, since a guess that is
+Any text that touches on these must be one of a few known statements. All else stops the job, since a guess that is
 wrong changes Ki by 10% or more.
 """
 
@@ -40,6 +40,14 @@ _STATEMENTS = {
 }
 _HEDGE = re.compile(r"\b(no|not|non|without|never|nicht|should|must|need\w*|to|if|except|only|before|after|later)\b")
 _ANSWER = re.compile(r"yes|y|true|no|n|none|false|on|off|0|1", re.IGNORECASE)
+_METABOLITES_CORRECTED = r"metabolites? correct|corrected for (\w+ )?metabolites"
+_PARENT = re.compile(
+    r"metabolite corrected|corrected for (\w+ )?metabolites|\b(parent|unchanged|intact|unmetaboli[sz]ed)\b"
+)
+_ALL_IN_PLASMA = re.compile(
+    r"\b(not|non|no|without|before) metabolite correct|\b(un|not (been )?)corrected for (\w+ )?metabolites|"
+    r"metabolite (uncorrected|correct\w+ (no|none|false|not))\b|\b(including|plus|parent and) (\w+ )?metabolites"
+)
 _RESCALING = re.compile(
     r"\b(x|times) 10+\b(?! ml| g| rpm| min| s\b)|\b(multipl|divid|dilut)\w*|\bin thousands\b|"
     r"\b(per|[kmnuμ]?bq|[mnuμ]ci) (?!1 ml)(\d+ )+(ml|ul|μl|cc)\b"
@@ -71,7 +79,7 @@ def mentions_decay(text: str) -> bool:
 
 
 def decay_statement(text: str) -> str | None:
-    """`corrected` to injection, `uncorrected`, or nothing if the text is not certainly one of the two."""
+    """`corrected`, corrected to `injection` in so many words, `uncorrected`, or nothing unless it is certain."""
     clauses = re.split(r"[,;:.(\[]|\s-\s", text)
     while clauses and not (mentions_decay(clauses[0]) or _HEDGE.search(words := words_of(clauses[0]))):
         if re.search(r"\bcorr", words):
@@ -79,11 +87,12 @@ def decay_statement(text: str) -> str | None:
         del clauses[0]
     words = _OTHER_CORRECTION.sub("", ACTIVITY_UNIT.sub("", words_of(" ".join(clauses))))
     words = " ".join(_FILLER.sub("", words).split())
-    return next((state for state, pattern in _STATEMENTS.items() if pattern.fullmatch(words)), None)
+    state = next((state for state, pattern in _STATEMENTS.items() if pattern.fullmatch(words)), None)
+    return "injection" if state == "corrected" and "injection" in words else state
 
 
 def stated_decay(notes: Iterable[Note]) -> str:
-    """The decay state on which all the notes agree. Without a word on it, blood is corrected to injection."""
+    """The decay state on which all the notes agree. Without a word on it, blood is `corrected` to its time zero."""
     places: dict[str, str] = {}
     remedy = (
         "Give --blood-decay corrected if the values are corrected to the time of injection, or --blood-decay "
@@ -94,9 +103,31 @@ def stated_decay(notes: Iterable[Note]) -> str:
             if (state := decay_statement(note.text)) is None:
                 raise Refusal(f"The text in {note.place} leaves open whether decay is corrected to injection. {remedy}")
             places.setdefault(state, note.place)
+    if "injection" in places:
+        places.pop("corrected", None)
     if len(places) > 1:
         raise Refusal(f"The texts in {' and in '.join(places.values())} disagree on the decay correction. {remedy}")
     return next(iter(places), "corrected")
+
+
+def says_parent(own: Iterable[Note], others: Iterable[Note]) -> bool:
+    """Whether the plasma is said to be corrected for metabolites, by its `own` heading and description or by others."""
+    states = set()
+    mentions = [note for note in own if re.search(r"metabol|\b(parent|unchanged|intact)\b", words_of(note.text))]
+    for note in (*mentions, *(each for each in others if re.search(_METABOLITES_CORRECTED, words_of(each.text)))):
+        words = words_of(note.text)
+        if _ALL_IN_PLASMA.search(words):
+            states.add(False)
+        elif _PARENT.search(words) and not re.search(r"\b(no|not|should|must|need\w*|to be|if|total)\b", words):
+            states.add(True)
+        else:
+            states |= {True, False}
+        if len(states) > 1:
+            raise Refusal(
+                f'The text in {note.place} leaves open whether the plasma is corrected for metabolites. Write "not '
+                'metabolite-corrected" or "metabolite-corrected", in one place.'
+            )
+    return True in states
 
 
 def check_units(notes: Iterable[Note], columns: Sequence[Heading]) -> None:

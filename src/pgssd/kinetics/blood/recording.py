@@ -12,7 +12,15 @@ import numpy as np
 from pgssd.bids.sidecars import read_sidecar
 from pgssd.errors import Refusal
 from pgssd.kinetics.blood.columns import Heading, only_one
-from pgssd.kinetics.blood.notes import Note, check_units, decay_statement, mentions_decay, notes_of, stated_decay
+from pgssd.kinetics.blood.notes import (
+    Note,
+    check_units,
+    decay_statement,
+    mentions_decay,
+    notes_of,
+    says_parent,
+    stated_decay,
+)
 from pgssd.kinetics.blood.samples import LONGEST_SCAN_MIN, Values
 from pgssd.kinetics.blood.table import Table, read_tables
 from pgssd.kinetics.blood.times import read_times, time_columns
@@ -21,6 +29,7 @@ from pgssd.kinetics.options import InputOptions
 
 PLAIN_HEADER = "time (min),plasma (kBq/mL)"
 _BIDS_COLUMNS = "plasma radioactivity|whole blood radioactivity|metabolite parent fraction"
+_CORRECTED = ("corrected", "injection")
 _HEADER_ROWS = 200
 _MOST_BQ_ML = 1e12
 _NUMBER_LIKE = re.compile(r"<? ?[+\-\N{MINUS SIGN}]?[.,]?\d")
@@ -32,14 +41,17 @@ _SAMPLE_ID = re.compile(r"# ?\d+")
 class Recording:
     """The rows of a file, on the file's own clock. What a row lacks is NaN.
 
-    `is_bids` means that times count from PET-BIDS's TimeZero, to which the activity is then corrected.
+    `is_bids` means that times count from PET-BIDS's TimeZero. `decay` is `uncorrected`, `corrected` to time zero, or
+    corrected to `injection`. `is_parent` means that the plasma is already corrected for metabolites.
     """
 
     time_min: Times
     plasma_bq_ml: Values
     blood_bq_ml: Values
     parent_fraction: Values
-    is_corrected: bool
+    decay: str
+    is_parent: bool
+    promises_metabolites: bool
     is_bids: bool
     incomplete_lines: tuple[int, ...]
 
@@ -72,7 +84,7 @@ def read_recording(path: Path, options: InputOptions, injection: datetime | None
             "to their start as a negative --blood-delay-s."
         )
     plasma, whole = _activity_columns(header, any_scale)
-    parent = _parent_column(header, plasma)
+    parent = _parent_column(header)
     activities = [each for each in (plasma, whole) if each]
     rows, incomplete = _sample_rows(header, times[0], [each for each in (plasma, whole, parent) if each])
     plasma_bq_ml, blood_bq_ml = (_values(table, rows, each) * ((each and each.bq_ml) or 1) for each in (plasma, whole))
@@ -88,13 +100,22 @@ def read_recording(path: Path, options: InputOptions, injection: datetime | None
     notes = [*notes_of(table, (row for row in around if not _repeats(header, row))), *other_sheets]
     if not any_scale:
         check_units(notes, activities)
-    decay = options.blood_decay or stated_decay([*notes, *_column_notes(header, rows, activities, sidecar)])
+    decay = "injection" if options.blood_decay == "corrected" else options.blood_decay
+    is_parent = plasma is not None and says_parent(_own_notes(header, plasma, sidecar), notes)
+    metabolites = [each for each in _filled(header) if each.says("metabolites?") and not each.is_activity]
+    if metabolites and not (parent or is_parent):
+        raise Refusal(
+            f"Column {metabolites[0].column + 1} is about metabolites, and no column gives the unchanged tracer's "
+            'share. Give that under "parent fraction".'
+        )
     return Recording(
         time_min,
         plasma_bq_ml,
         blood_bq_ml,
         _fractions(table, rows, parent),
-        decay == "corrected",
+        decay or stated_decay([*notes, *_column_notes(header, rows, activities, sidecar)]),
+        is_parent,
+        str(sidecar.get("MetaboliteAvail")).lower() == "true",
         any(each.says(_BIDS_COLUMNS) for each in header.headings) and times[0].minutes is not None,
         tuple(map(table.line, incomplete)),
     )
@@ -184,23 +205,13 @@ def _activity_columns(header: _Header, any_scale: bool) -> tuple[Heading | None,
     chosen = []
     for rivals, quantity in ((plasma, "plasma"), (whole, "whole blood")):
         known = [each for each in rivals if each.bq_ml] or (rivals if any_scale and rivals is first else [])
-        corrected = [each for each in known if decay_statement(each.words) == "corrected"]
+        corrected = [each for each in known if decay_statement(each.words) in _CORRECTED]
         chosen.append(only_one(corrected or known, quantity))
     return chosen[0], chosen[1]
 
 
-def _parent_column(header: _Header, plasma: Heading | None) -> Heading | None:
-    if plasma and plasma.says("parent|unchanged|metabolite corrected|corrected for metabolites"):
-        return None
-    filled = _filled(header)
-    parent = only_one([each for each in filled if each.is_parent_fraction], "parent fraction")
-    others = [each for each in filled if each.says("metabolites?") and not each.is_activity]
-    if others and not parent:
-        raise Refusal(
-            f"Column {others[0].column + 1} is about metabolites, and no column gives the unchanged tracer's share. "
-            'Give that under "parent fraction".'
-        )
-    return parent
+def _parent_column(header: _Header) -> Heading | None:
+    return only_one([each for each in _filled(header) if each.is_parent_fraction], "parent fraction")
 
 
 def _has_value(table: Table, row: int, heading: Heading) -> bool:
@@ -264,6 +275,13 @@ def _fractions(table: Table, rows: Sequence[int], heading: Heading | None) -> Va
     return values
 
 
+def _own_notes(header: _Header, heading: Heading, sidecar: Mapping[str, Any]) -> Iterator[Note]:
+    """A column's heading, and the sentences of its description."""
+    yield Note(header.table.place(header.top, heading.column), heading.words)
+    description = _described(sidecar, header.table.cell(header.top, heading.column), "Description")
+    yield from (Note("the _blood.json", sentence) for sentence in description.split(". "))
+
+
 def _column_notes(
     header: _Header, rows: Sequence[int], activities: Sequence[Heading], sidecar: Mapping[str, Any]
 ) -> Iterator[Note]:
@@ -275,15 +293,14 @@ def _column_notes(
     for each in header.headings:
         place = table.place(header.top, each.column)
         if each in activities:
-            is_raw = each.says("raw") and not mentions_decay(each.words)
-            yield Note(place, "decay?" if is_raw else each.words)
-            description = _described(sidecar, table.cell(header.top, each.column), "Description")
-            yield from (Note("the _blood.json", sentence) for sentence in description.split(". "))
+            if each.says("raw") and not mentions_decay(each.words):
+                yield Note(place, "decay?")
+            yield from _own_notes(header, each, sidecar)
         elif mentions_decay(each.words) and not is_stated:
             yield Note(place, "decay?")
     for key, value in sidecar.items():
         if mentions_decay(key):
             yield Note("the _blood.json", f"{key} {value}")
     for note in notes_of(table, rows):
-        if mentions_decay(note.text) and decay_statement(note.text) != "corrected":
+        if mentions_decay(note.text) and decay_statement(note.text) not in _CORRECTED:
             yield Note(note.place, "decay?")

@@ -22,7 +22,8 @@ class BloodSamples:
     """The unchanged tracer in plasma, decay-corrected to injection, at increasing times from injection.
 
     `parent_fraction` is already applied. It and `plasma_to_blood`, the ratio of all activity in plasma to that in
-    whole blood, hold a value per sample where they were measured.
+    whole blood, hold a value per sample where they were measured. Without `is_parent`, nothing says that metabolites
+    are left out.
     """
 
     time_min: Times
@@ -32,6 +33,7 @@ class BloodSamples:
     incomplete_lines: tuple[int, ...] = ()
     parent_fraction: Values | None = None
     plasma_to_blood: Values | None = None
+    is_parent: bool = False
 
     @classmethod
     def from_arrays(cls, time_min: ArrayLike, plasma_bq_ml: ArrayLike) -> "BloodSamples":
@@ -45,13 +47,13 @@ class BloodSamples:
             raise Refusal(f"plasma_min goes beyond {LONGEST_SCAN_MIN:g}. Give minutes from injection, not seconds.")
         times, plasma = merge_repeats(*table)
         require_enough(times)
-        return cls(times, plasma, hashlib.sha256(np.array([times, plasma], "<f8").tobytes()).hexdigest())
+        return cls(
+            times, plasma, hashlib.sha256(np.array([times, plasma], "<f8").tobytes()).hexdigest(), is_parent=True
+        )
 
-    def input_to_blood(self, time_min: Times, assumed_plasma_to_blood: float | None) -> Values | None:
-        """The input function over whole blood, which is what the images show, or nothing if that is unknown."""
+    def input_to_blood(self, time_min: Times, assumed_plasma_to_blood: float) -> Values:
+        """The input function over whole blood, which is what the images show."""
         ratio = assumed_plasma_to_blood if self.plasma_to_blood is None else self.plasma_to_blood
-        if ratio is None:
-            return None
         parent = np.ones_like(self.time_min) if self.parent_fraction is None else self.parent_fraction
         return interpolate(time_min, self.time_min, parent * ratio)
 
