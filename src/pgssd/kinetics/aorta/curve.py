@@ -102,7 +102,8 @@ def read_voxels(study: Study, voxels: Voxels) -> NDArray[np.float32]:
         inside = voxels[:, 0] == index
         low, high = voxels[inside, 1:].min(axis=0), voxels[inside, 1:].max(axis=0) + 1
         block = study.frames.block(slice(index, index + 1), *map(slice, low, high))
-        values[:, inside] = block[:, 0, *(voxels[inside, 1:] - low).T]
+        rows, columns = (voxels[inside, 1:] - low).T
+        values[:, inside] = block[:, 0, rows, columns]
     return values
 
 

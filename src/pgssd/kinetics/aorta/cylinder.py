@@ -110,7 +110,7 @@ def _refined(study: Study, start: Cylinder, weights: Values) -> Cylinder | None:
 
     def solve(parameters: Values) -> tuple[Values, Values]:
         design = cylinder(parameters)._design(points_mm)[1]
-        levels = np.linalg.solve(design.T @ design + 1e-6 * np.eye(design.shape[1]), design.T @ image)
+        levels = np.linalg.solve(design.T @ design + 1e-6 * np.eye(design.shape[1]), design.T @ image).astype(float)
         return levels, design @ levels - image
 
     least_blur_mm, shifts = 0.7 * min(study.grid.spacing_mm[1:]), np.full(2 * len(bends), 5.0)

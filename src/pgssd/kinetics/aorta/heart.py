@@ -50,7 +50,7 @@ def find_heart_pool(maps: TrunkMaps, grid: Grid, aorta_mm: Points, aorta_level: 
     if (core := _deepest(pool, maps.grid)) is None:
         return None
     voxels = np.divide(maps.grid.spacing_mm, grid.spacing_mm).round().astype(int)
-    offsets_mm = (np.indices(voxels).reshape(3, -1).T - (voxels - 1) / 2) * grid.spacing_mm @ grid.directions
+    offsets_mm = (np.indices(voxels.tolist()).reshape(3, -1).T - (voxels - 1) / 2) * grid.spacing_mm @ grid.directions
     return (centres_mm[core][:, None] + offsets_mm).reshape(-1, 3)
 
 

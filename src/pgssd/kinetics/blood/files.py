@@ -140,7 +140,8 @@ def read_blood(
     Times of day need `injection`. PET-BIDS counts from TimeZero, which the sidecar of `image`, or else the one beside
     the files, relates to injection. With `any_scale`, activity needs no unit.
     """
-    options, recordings, conversions = options or InputOptions(), [], {}
+    options, recordings = options or InputOptions(), []
+    conversions: dict[str, None] = {}
     files = [files] if isinstance(files, Path) else files
     for path in files:
         recording = read_recording(path, options, injection, any_scale=any_scale)
