@@ -16,6 +16,7 @@ from pgssd.pipeline.reading import read_input
 from pgssd.regions.measurement import MAX_CHANGE, Measured, hot_spots, locate, measure_values
 from pgssd.study import Study
 from pgssd.study.body_map import Map
+from pgssd.study.decay import decay_failures
 from pgssd.study.dose import dose_conflict, without_dose
 from pgssd.study.frames import Array
 from pgssd.study.tracers import is_reversible
@@ -102,7 +103,7 @@ def select(job: Job, study: Study) -> Passes:
     if conflict := dose_conflict(fitted):
         study = without_dose(study, conflict)
         fitted = study.to_fit(settings.passes, settings.t_star)
-    job.warnings.extend(study.origin.warnings)
+    job.note(study.origin.warnings, decay_failures(fitted))
     if is_reversible(study.tracer):
         job.warnings.append("Tissue does not trap this tracer, so the Patlak model does not hold and Ki is no rate.")
     if early := sorted(set(settings.passes or ()) - set(fitted.pass_numbers)):

@@ -18,7 +18,7 @@ from pgssd.report.page import GREY, HEIGHT, LEFT, RIGHT, STYLE, Page, legible, s
 from pgssd.report.region_pages import plot_page, table_pages
 from pgssd.settings import Settings
 
-_TITLE_MM, _TITLE_PT = 116.0, 12.0
+_TITLE_MM, _TITLE_PT = 105.0, 12.0
 
 
 def render(settings: Settings, results: Results, record: dict[str, Any], image: Dataset | None) -> bytes:
