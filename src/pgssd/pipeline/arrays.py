@@ -92,7 +92,7 @@ def _numbers(name: str, values: ArrayLike) -> NDArray[Any]:
 def _number(name: str, value: object, limits: tuple[float, float]) -> float | None:
     if value is None:
         return None
-    if not isinstance(value, Real | np.ndarray) or isinstance(value, bool) or np.ndim(value):
+    if not isinstance(value, Real | np.ndarray) or isinstance(value, bool) or np.asarray(value).ndim:
         raise Refusal(f"{name} is of the type {type(value).__name__}. Give one number, or leave it out.")
     number, (low, high) = float(_numbers(name, np.asarray(value))), limits
     if not low <= number <= high:
