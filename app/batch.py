@@ -11,8 +11,11 @@ from pgssd.app.locks import lock_folder
 from pgssd.app.process import printable
 from pgssd.app.resuming import earlier_record, remember_images
 from pgssd.app.unattended import run_quietly, study_settings
+from pgssd.bids.finding import images_in
 from pgssd.cohort import find_studies
 from pgssd.errors import Refusal
+from pgssd.kinetics.blood.files import find_blood
+from pgssd.kinetics.blood.recording import holds_blood
 from pgssd.pipeline.job import RECORD_NAME
 from pgssd.report.spreadsheet import write_csv
 from pgssd.runtime.staging import writing_to
@@ -21,6 +24,8 @@ from pgssd.study.tracers import FDG
 
 TABLE_NAME = "outcomes.csv"
 REGIONS_NAME = "regions.csv"
+
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx")
 
 
 @dataclass(frozen=True)
@@ -70,12 +75,15 @@ def run_batch(input: Path, output: Path, shared: Settings) -> None:
         raise Refusal(f"Another batch is writing to {output}. Wait for it, or choose another folder.")
     rows, regions = [Row(printable(name)) for name in studies], list[dict[str, Any]]()
     with os.fdopen(lock):
+        stray = _stray_blood(input)
+        with writing_to(output):
+            (output / REGIONS_NAME).unlink(missing_ok=True)
         _write_table(output / TABLE_NAME, list(map(asdict, rows)))
         for index, (name, study) in enumerate(studies.items()):
             row = rows[index]
             print(f"[{index + 1}/{len(studies)}] {row.study}: ", end="", flush=True)
             try:
-                record = _run(study, output / name, shared, lock)
+                record = _run(study, output / name, shared, lock, stray)
                 rows[index] = row = row.done(record)
                 regions += [{"study": row.study, "verdict": row.verdict, **region} for region in record["regions"]]
             except (Refusal, OSError) as error:
@@ -92,8 +100,19 @@ def run_batch(input: Path, output: Path, shared: Settings) -> None:
     print(printable(f"Wrote {output / TABLE_NAME}"))
 
 
-def _run(study: Path, output: Path, shared: Settings, lock: int) -> dict[str, Any]:
+def _stray_blood(input: Path) -> Path | None:
+    """A table of blood samples that lies beside the studies' folders, and is no PET-BIDS image's."""
+    tables = (one for one in sorted(input.glob("[!.~]*")) if one.suffix.lower() in _TABLES and one.is_file())
+    return None if images_in(input) else next(filter(holds_blood, tables), None)
+
+
+def _run(study: Path, output: Path, shared: Settings, lock: int, stray: Path | None) -> dict[str, Any]:
     settings = study_settings(shared, study)
+    if stray and not (settings.aif or find_blood(study)):
+        raise Refusal(
+            f"It has no blood file, and {stray.name} lies outside the studies' folders. Move that into its study's "
+            "folder, or out of the input."
+        )
     if (output / RECORD_NAME).exists():
         return earlier_record(study, output, settings)
     remember_images(study, output)

@@ -34,15 +34,22 @@ def earlier_record(study: Path, output: Path, settings: Settings) -> dict[str, A
     try:
         record = json.loads((output / RECORD_NAME).read_bytes())
         changed = list(_changes(study, output, settings, record))
+        missing = [name for name in (*record["series"], *record["files"]) if not _is_there(output / name)]
     except (ValueError, KeyError, TypeError, AttributeError):
         raise Refusal(f"Its {RECORD_NAME} is damaged. {remedy}") from None
     if changed:
         raise Refusal(f"Its results are from an earlier run, which differs in {', '.join(changed)}. {remedy}")
+    if missing:
+        raise Refusal(f"Its results lack {', '.join(missing)}. {remedy}")
     if _is_of_first_release(record):
         record["warnings"].append("These results are from release 0.1.0, which had other checks and input functions.")
     elif not settings.weights and not _same_weights(settings, record):
         record["warnings"].append("These results are from other shipped weights than this release's.")
     return record
+
+
+def _is_there(path: Path) -> bool:
+    return any(path.iterdir()) if path.is_dir() else path.exists()
 
 
 def _is_of_first_release(record: dict[str, Any]) -> bool:
@@ -54,7 +61,9 @@ def _changes(study: Path, output: Path, settings: Settings, record: dict[str, An
     if _is_of_first_release(record):
         left_open = (name for name in _FIRST_DEFAULTS if getattr(settings, name) is None)
         earlier |= {name: None for name in left_open if earlier[name] == _FIRST_DEFAULTS[name]}
-    changed = [name for name, value in settings.model_dump(mode="json").items() if earlier[name] != value]
+    files = {name for name, value in settings if isinstance(value, Path) and earlier[name]}  # compared by content
+    now = settings.model_dump(mode="json", exclude=files)
+    changed = [name for name, value in now.items() if earlier[name] != value]
     yield from (name for name in changed if name != "device")
     if not _same_images(study, output, settings, record["input"]):
         yield "the images"

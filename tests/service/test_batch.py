@@ -149,3 +149,43 @@ def test_a_sites_blood_delay_applies_only_to_studies_with_blood(tmp_path):
     assert study_settings(shared, tmp_path).blood_delay_s == 0
     (tmp_path / "blood.csv").touch()
     assert study_settings(shared, tmp_path).blood_delay_s == 12
+
+
+def with_regions(study):
+    (study.folder / "settings.yaml").write_text("voi: mask.nii\naif: samples.csv")
+    (study.folder / "samples.csv").write_text(blood())
+    nibabel.Nifti1Image((truth.KI.T > 0.02).astype("uint8"), AFFINE).to_filename(study.folder / "mask.nii")
+    return study
+
+
+def test_a_cohort_may_move_and_a_study_that_fails_leaves_no_regions(new_study, quick, tmp_path):
+    cohort, output, settings = tmp_path / "cohort", tmp_path / "results", Settings(denoiser="none")
+    with_regions(new_study("A", cohort / "001"))
+    assert not differences(cohort, output, settings)
+    moved = cohort.rename(tmp_path / "moved")
+    assert not differences(moved, output, settings) and (output / "regions.csv").exists()
+
+    (moved / "001" / "samples.csv").write_text(blood(1.1))
+    assert differences(moved, output, settings) == "the blood file"
+    assert not (output / "regions.csv").exists()
+    (moved / "001" / "settings.yaml").write_text("aif: samples.csv")
+    assert differences(moved, output, settings) == "voi, the blood file"
+
+
+def test_blood_beside_the_folders_and_results_that_lack_a_series_fail_the_study(new_study, quick, tmp_path):
+    cohort, output, settings = tmp_path / "cohort", tmp_path / "results", Settings(denoiser="none")
+    new_study("A", cohort / "a")
+    (cohort / "a_blood.csv").write_text(blood())
+    (cohort / "ages.csv").write_text("study,age\na,61\n")
+    with pytest.raises(Refusal, match="1 of 1"):
+        run_batch(cohort, output, settings)
+    assert "a_blood.csv lies outside" in table(output)["a"]["message"]
+
+    shutil.copy(cohort / "a_blood.csv", cohort / "a")
+    run_batch(cohort, output, settings)
+    for path in (output / "a" / "ki").iterdir():
+        path.unlink()
+    (output / "a" / "report.pdf").unlink()
+    with pytest.raises(Refusal, match="1 of 1"):
+        run_batch(cohort, output, settings)
+    assert "Its results lack ki, report.pdf." in table(output)["a"]["message"]
