@@ -7,6 +7,7 @@ studies/KEY/activity.json     what it waits for, for the status
 studies/KEY/unfinished.json   the series of transfers that have not ended in order
 studies/KEY/job.log           all that its last job printed
 studies/KEY/scans/, taken/    empty files, by whose names its images and its folder in the inbox are recognised
+studies/KEY/removed/          an empty file named for its first image, if it was removed with notices alone
 studies/KEY/input/images/     a file per SOPInstanceUID
 studies/KEY/input/given/      a copy of what was handed in
 studies/KEY/outcomes/NUMBER/  each result and notice
@@ -30,7 +31,7 @@ from pgssd.errors import Refusal
 _FORMAT, _FORMAT_1 = b"pgssd spool 2\n", b"pgssd spool 1\n"
 _IN_A_NEW_SPOOL = {".lock", ".format", "inbox", "lost+found"}
 
-Mark = Literal["scans", "taken"]
+Mark = Literal["scans", "taken", "removed"]
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,14 @@ class SpooledStudy:
             durable.make_folder(path.parent)
             path.touch()
             durable.sync(path.parent)
+
+    def image(self, identity: Identity, instance_uid: str) -> Path:
+        return self.images / f"{digest(instance_uid, *{identity.key} - {self.key})}.dcm"
+
+    @property
+    def lacks_removed_images(self) -> bool:
+        """Whether it was removed without a result, and has come again without the image that came first."""
+        return any(not (self.images / mark.name).exists() for mark in self.folder.glob("removed/*"))
 
     @property
     def image_names(self) -> list[str]:
@@ -194,7 +203,7 @@ class Spool:
             durable.make_folder(study.folder)
             durable.write(study.identity_file, json.dumps(asdict(identity)).encode())
         durable.make_folder(study.images)
-        path = study.images / f"{digest(instance_uid, *{identity.key} - {study.key})}.dcm"
+        path = study.image(identity, instance_uid)
         if path.exists() and path.read_bytes() == content:
             durable.sync(study.images)
         else:
@@ -205,6 +214,9 @@ class Spool:
         """Move all that names the patient to a folder for the caller to delete. The outcomes' summaries stay."""
         trash = Path(tempfile.mkdtemp(dir=self.work))
         study.show_activity(None)
+        if {one.summary.kind for one in study.outcomes} == {"notice"} and (images := list(study.images.glob("*"))):
+            with suppress(OSError):  # removal is what frees a full disk
+                study.add_mark("removed", min(images, key=lambda path: path.stat().st_mtime_ns).name)
         outcomes = [path for one in study.outcomes for path in (one.files, one.journal, one.problem_file)]
         own = (study.input, *outcomes, study.unfinished, study.job_log, study.identity_file)
         for index, path in enumerate(own if outcomes else [study.folder]):

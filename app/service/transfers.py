@@ -13,12 +13,17 @@ from pgssd.app.service.spool import SpooledStudy
 
 @dataclass
 class _Transfer:
-    """One association's images of one study. Series are named by digests, and times are on the monotonic clock."""
+    """One association's images of one study. Series are named by digests, and times are on the monotonic clock.
+
+    It brought new images of the series in `grown`. Once it has broken off, `series` has only the one that it was at.
+    """
 
     first: float
     last: float
     series: set[str] = field(default_factory=set)
     refused: bool = False
+    grown: set[str] = field(default_factory=set)
+    current: str = ""
 
 
 @dataclass
@@ -37,7 +42,9 @@ class _History:
 
 
 class Transfers:
-    """A break is repaired by a later association that brings one of the same series and is released.
+    """A break is repaired by a later association that brings the series at which it broke off, and is released.
+
+    Other series count as having gone on only if they bring new images.
 
     A transfer is on disk as broken from before its first image until its release, so a kill breaks it too.
     """
@@ -51,12 +58,14 @@ class Transfers:
                 broken, resumed = _Transfer(-1, -1, set(saved["series"])), dict.fromkeys(saved["since"], 0.0)
                 self._histories[study] = _History({}, [broken], resumed, saved)
 
-    def receive(self, association: Hashable, study: SpooledStudy, series: str) -> None:
+    def receive(self, association: Hashable, study: SpooledStudy, series: str, *, is_new: bool) -> None:
         with self._lock:
             now = time.monotonic()
             transfer = self._histories.setdefault(study, _History()).open.setdefault(association, _Transfer(now, now))
-            transfer.last = now
+            transfer.last, transfer.current = now, series
             transfer.series.add(series)
+            if is_new:
+                transfer.grown.add(series)
             self._save(study)
 
     def refuse(self, association: Hashable, study: SpooledStudy) -> None:
@@ -69,8 +78,12 @@ class Transfers:
             history = self._histories[study]
             transfer = history.open.pop(association)
             if in_order and not transfer.refused:
-                history.resumed |= {one: max(transfer.first, history.resumed.get(one, 0)) for one in transfer.series}
+                awaited = {one for other in (*history.broken, *history.open.values()) for one in other.series}
+                for one in transfer.grown | (transfer.series & awaited):
+                    history.resumed[one] = max(transfer.first, history.resumed.get(one, 0))
             else:
+                if not transfer.refused:
+                    transfer.series = {transfer.current}
                 history.broken.append(transfer)
             history.broken = [one for one in history.broken if not one.series & history.since([one])]
             self._save(study)

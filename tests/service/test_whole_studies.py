@@ -5,6 +5,7 @@ import shutil
 import pydicom
 import pytest
 
+from pgssd.app.service.processing.attempt import with_version
 from support import scanner
 from support.patients import blood
 from support.rig import until
@@ -46,6 +47,45 @@ def test_a_break_that_is_never_repaired_ends_in_a_notice_and_a_whole_retry_in_a_
     assert "Verdict pass; 4 of 4" in texts(bench.process()["P"])[1]
     bench.send(first(study, 2), "abort", InstanceNumber=7)
     assert len(bench.process()["P"]["outcomes"]) == 2
+
+
+def test_an_earlier_pass_that_comes_again_repairs_no_break_and_the_last_one_does(bench, jobs, new_study):
+    study = new_study("P")
+    bench.set(incomplete_s=600)
+    bench.send(first(study, 4), "abort")
+    bench.send(study.passes[0])
+    assert "broke off" in bench.process()["P"]["detail"] and not jobs
+    bench.send(study.passes[3][-1:])
+    assert "Verdict pass; 4 of 4" in texts(bench.process()["P"])[0]
+
+
+def test_the_rest_of_a_study_that_comes_after_its_first_part_was_removed_warns(bench, jobs, new_study):
+    study = new_study("P")
+    bench.send(first(study, 3), "abort")
+    bench.process()
+    bench.expire()
+    for paths in (study.paths[6:], study.paths):
+        bench.send(paths)
+        bench.process()
+    assert "may be a part of the study" in jobs[0] and jobs[1] == ""
+
+
+@pytest.mark.parametrize(
+    ("description", "expected"),
+    [
+        ("FAIL Patlak Ki, not denoised (research use)", "v2 FAIL Patlak Ki, not denoised (research use)"),
+        (
+            "WARN Patlak Ki standard error, denoised with hypr (research use)",
+            "v2 WARN Ki standard error, denoised with hypr (research use)",
+        ),
+        (
+            "WARN Region measurements, denoised with gaussian (research use)",
+            "v2 WARN Region measuremen, denoised with gaussian (research use)",
+        ),
+    ],
+)
+def test_a_version_leaves_a_description_its_verdict_and_its_ending(description, expected):
+    assert with_version(description, 2) == expected
 
 
 def test_a_retry_counts_although_the_dead_association_is_noticed_after_it(bench, jobs, new_study):

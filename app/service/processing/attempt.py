@@ -1,6 +1,7 @@
 """One try at a spooled study. It runs in a child process, which alone loads the reader and torch."""
 
 import os
+import re
 import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from pgssd.app.service.processing import inbox
 from pgssd.app.service.processing.succession import Withheld, compare
 from pgssd.app.service.spool import SpooledStudy
 from pgssd.app.unattended import run_quietly, study_settings
+from pgssd.bids.sidecars import suffix_of
 from pgssd.dicom.elements import quiet_pydicom
 from pgssd.errors import Refusal
 from pgssd.own_settings import OWN_SETTINGS, find_settings
@@ -91,9 +93,18 @@ class Attempt:
         with quiet_pydicom():
             for path in list(self.output.rglob("*.dcm")):
                 instance = dcmread(path)
-                instance.SeriesDescription = f"v{self.number} {instance.SeriesDescription}"[:_DESCRIPTION_LENGTH]
+                instance.SeriesDescription = with_version(instance.SeriesDescription, self.number)
                 instance.SeriesNumber += _SERIES_PER_VERSION * (self.number - 1)
                 instance.save_as(path)
+
+
+def with_version(description: str, number: int) -> str:
+    """Only the title is cut to make room, since the ending says whether it is denoised, and for what use."""
+    longer = f"v{number} {description}"
+    if len(longer) > _DESCRIPTION_LENGTH:
+        longer = longer.replace("Patlak ", "", 1)
+    title, *ending = re.split(r"(?=, (?:not )?denoised| \()", longer, maxsplit=1)
+    return title[: _DESCRIPTION_LENGTH - len("".join(ending))] + "".join(ending)
 
 
 def _account_for(given: Path, settings: Settings) -> tuple[bool, list[str]]:
@@ -104,7 +115,8 @@ def _account_for(given: Path, settings: Settings) -> tuple[bool, list[str]]:
     blood = [settings.aif] if settings.aif else find_blood_files(given, but=named)
     used = {path.resolve() for path in (*blood, *named, find_settings(given)) if path}
     unused = [path for path in inbox.files(given) if path.resolve() not in used]
-    if not (unused := [path for path in unused if not (blood and path.suffix.lower() == ".json")]):  # sidecars
+    sidecars = {(suffix, ".json") for path in blood for suffix in ("pet", suffix_of(path))}
+    if not (unused := [path for path in unused if (suffix_of(path), path.suffix.lower()) not in sidecars]):
         return bool(blood), []
     what = f"Nothing uses {len(unused)} of the study's files in the inbox"
     if not blood:

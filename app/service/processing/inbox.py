@@ -1,12 +1,14 @@
 """Files that a site hands in for one study, in INBOX/PATIENT/STUDY. The service only reads there."""
 
 import hashlib
+import os
 import re
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import combinations_with_replacement
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -23,7 +25,14 @@ _LITTER = re.compile(
 )
 """What file managers, editors and file servers leave in a folder."""
 
+_ONLY_BLOOD = re.compile(r"(blood|plasma|aif|samples?|data|copy)+\d?")
+"""The bare name of a file that does not say whose it is."""
+
+_WORD = re.compile(r"\d+(?:\.\d+)+|[^\W_]+")
+"""A UID is one word."""
+
 _LINK = "it is a link, which could lead to another patient's files"
+_ASTRAY = "it does not lie in a study's folder"
 _Studies = dict[SpooledStudy, Identity]
 
 
@@ -55,26 +64,35 @@ def match(
     """A folder is used if its two names fit exactly one study. Names are compared; no header becomes a path."""
     matches, found, patients = Matches(), defaultdict(list), _visible(inbox)
     by_patient, by_study = _index(studies if patients else ())
+    by_name = _by_family_name(by_study)
+
+    def mentioned(*names: str) -> _Studies:
+        found = (index.get(run, {}) for run in _runs(names) for index in (by_patient, by_study, by_name))
+        return {study: one for some in found for study, one in some.items()}
+
     for patient in patients:
         own = by_patient[_bare(unquote(patient.name))]
         if patient.is_symlink():
             matches.leave_near(patient, _LINK, own)
             continue
-        if patient.stem.casefold() == "blood" and patient.is_file():
-            matches.leave_near(patient, "it does not lie in a study's folder", studies)
+        if _ONLY_BLOOD.fullmatch(_bare(patient.stem)) and patient.is_file():
+            matches.leave_near(patient, _ASTRAY, studies)
             continue
         try:
             paths = _visible(patient)
         except OSError:
             named = [by_patient[bare] | by_study[bare] for bare in _stems(patient)]
-            matches.leave(patient, "it is no folder that the service can read", (one for some in named for one in some))
+            reason = "it is no folder that the service can read"
+            matches.leave(patient, reason, (one for some in named for one in some))
+            matches.leave_near(patient, reason, mentioned(patient.name))
             continue
         for path in paths:
             namesakes = by_study[_bare(unquote(path.name))]
             if path.is_symlink():
                 matches.leave_near(path, _LINK, own)
             elif not path.is_dir():
-                matches.leave(path, "it does not lie in a study's folder", own | by_study[_bare(unquote(patient.name))])
+                matches.leave(path, _ASTRAY, own | by_study[_bare(unquote(patient.name))])
+                matches.leave_near(path, _ASTRAY, mentioned(patient.name, path.name))
             elif len(fitting := _fitting(path, own, is_static)) == 1:
                 found[fitting[0]].append(path)
             elif fitting:
@@ -82,7 +100,9 @@ def match(
             elif alike := own.keys() & namesakes.keys():
                 matches.leave(path, "its names are spelt otherwise than the study's", alike)
             else:
-                matches.leave_near(path, "it fits no study in the spool", own | namesakes)
+                others = (by_study[_bare(unquote(name))] for name in (patient.name, *_inner_folders(path)))
+                near = own.keys() | namesakes.keys() | {study for some in others for study in some}
+                matches.leave_near(path, "it fits no study in the spool", near)
     for study, paths in found.items():
         if len(paths) == 1:
             matches.folders[study] = paths[0]
@@ -103,6 +123,13 @@ def _index(studies: Iterable[SpooledStudy]) -> tuple[dict[str, _Studies], dict[s
                 for name in filter(None, names):
                     index[_bare(name)][study] = one
     return by_patient, by_study
+
+
+def _by_family_name(by_study: dict[str, _Studies]) -> dict[str, _Studies]:
+    index: dict[str, _Studies] = defaultdict(dict)
+    for study, one in (item for some in by_study.values() for item in some.items()):
+        index[_bare(one.patient_name.partition("^")[0])][study] = one
+    return index
 
 
 def _fitting(path: Path, studies: _Studies, is_static: Callable[[SpooledStudy], bool]) -> list[SpooledStudy]:
@@ -129,6 +156,19 @@ def _stems(path: Path) -> set[str]:
     """The names that a stray file may be meant to bear, as in A1.csv and A1_blood.csv."""
     stem = unquote(path.stem)
     return set(map(_bare, (unquote(path.name), stem, *re.split(r"[\s_]+", stem))))
+
+
+def _runs(names: Iterable[str]) -> set[str]:
+    """Each run of words in some names, bare, as MRN7 and A1 are in MRN-7_A1 blood.csv."""
+    return {
+        _bare("".join(words[start : end + 1]))
+        for words in (_WORD.findall(unquote(name)) for name in names)
+        for start, end in combinations_with_replacement(range(len(words)), 2)
+    }
+
+
+def _inner_folders(folder: Path) -> list[str]:
+    return [name for _, names, _ in os.walk(folder) for name in names]
 
 
 def _visible(folder: Path) -> list[Path]:
@@ -187,7 +227,7 @@ def warnings(matches: Matches, study: SpooledStudy, spool: Spool) -> list[str]:
 
     def may_be_its_own(folder: Path) -> bool:
         try:
-            return folder.is_symlink() or (bool(files(folder)) and not spool.marked("taken", _mark(folder)))
+            return folder.is_symlink() or (bool(_visible(folder)) and not spool.marked("taken", _mark(folder)))
         except OSError:  # it is a file, or cannot be read
             return True
 

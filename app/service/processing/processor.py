@@ -128,7 +128,12 @@ class Processor:
         return self.schedule.settle(turn)
 
     def _split_warnings(self, study: SpooledStudy) -> list[str]:
-        """A PatientID that is corrected in mid-study splits it, and two IDs are never taken for one patient."""
+        """A PatientID that is corrected in mid-study splits it, and two IDs are never taken for one patient.
+
+        So does a sender that goes on only after the first part has had its notice and has been removed.
+        """
+        if study.lacks_removed_images:
+            return ["Images that came earlier have left the spool, so this may be a part of the study. Send all of it."]
         own = set(study.image_names)
         if any(not own.issuperset(other.image_names) for other in self.spool.same_scan(study)):
             return ["Other images of this scan came under another PatientID, so this may be a part of the study."]

@@ -61,7 +61,9 @@ class Intake:
         scan = scan_mark(header)
         with self._schedule.lock:
             study = self._by_scan.setdefault(scan, self._spool.study(identity.key))
-            self._follow(association, study, digest(text(header, "SeriesInstanceUID")))
+            self._follow(association, study)
+            series, is_new = digest(text(header, "SeriesInstanceUID")), not study.image(identity, instance_uid).exists()
+            self._schedule.transfers.receive(association, study, series, is_new=is_new)
             try:
                 if shutil.disk_usage(self._spool.folder).free - len(content) < self._reserve_bytes:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -80,7 +82,7 @@ class Intake:
                 self._schedule.hear(study)
         return SUCCESS
 
-    def _follow(self, association: Association, study: SpooledStudy, series: str) -> None:
+    def _follow(self, association: Association, study: SpooledStudy) -> None:
         """A sender that begins another study has finished those before it, unless it comes back to them."""
         if association not in self._sending:
             self._sending[association] = {}
@@ -88,7 +90,6 @@ class Intake:
         if study not in self._sending[association]:
             self._end_transfers(association, in_order=True)
         self._sending[association][study] = True
-        self._schedule.transfers.receive(association, study, series)
 
     def note_release(self, event: Event) -> None:
         """End an association's transfers before its release is confirmed, so that no kill can come between."""
