@@ -18,7 +18,7 @@ from pgssd.study import Study
 
 _SLOWEST_FALL_PER_MIN = 0.003
 _MASK_OFFSET_MM = 7.0
-_MOST_ASIDE_MM = 68.0
+_MOST_ASIDE_MM, _MOST_RIGHT_MM = 68.0, 15.0
 _MASK_SEARCH_MM = 20.0
 """For FDG alone, since other tracers may show the spine brighter than the blood."""
 
@@ -156,7 +156,26 @@ def _at_mask(fitted: Study, maps: TrunkMaps | None, path: Path) -> ImageBlood:
     blood = _with_heart(ImageBlood(aorta, cylinder, mask_offset_mm=offset_mm), fitted, maps)
     if fitted.is_fdg and cylinder is None and blood.heart_mm is None:
         raise Refusal(f"The --aorta mask lies neither on a vessel nor in the heart's blood pool. {_CHECK_THE_MASK}")
+    if maps and (cylinder is None or side_mm < -_MOST_RIGHT_MM) and not _agrees_with_search(blood, fitted, maps):
+        raise Refusal(f"Activity in the --aorta mask differs from that of the descending aorta. {_CHECK_THE_MASK}")
     return blood
+
+
+def _agrees_with_search(blood: ImageBlood, fitted: Study, maps: TrunkMaps) -> bool:
+    """A mask that is not plainly the descending aorta may be liver, whose dome would then pass for the heart."""
+    found = measure_blood(fitted, maps, None)
+    own, other = blood.sample(fitted), found and found.sample(fitted)
+    if not (found and own and other):
+        return True
+    return _compare(own, other, maps, np.hypot(blood.systematic_sd, found.systematic_sd))[1]
+
+
+def _compare(curve: RegionCurve, other: RegionCurve, maps: TrunkMaps, sd: np.ndarray) -> tuple[float, bool]:
+    """One curve's level over another's, and whether both that and their trends agree, given their systematic `sd`."""
+    reference = other.activity_bq_ml * curve.expected(maps.unit) / other.expected(maps.unit)
+    level = float(curve.activity_bq_ml.sum() / reference.sum())
+    trend, noise = curve.trend_per_min(reference)
+    return level, bool(max(abs(np.log(level)) / sd[0], abs(trend) / np.hypot(sd[1], noise)) <= _AGREEMENT_SDS)
 
 
 def _falls(curve: RegionCurve) -> bool:
@@ -174,11 +193,9 @@ def _with_heart(blood: ImageBlood, fitted: Study, maps: TrunkMaps | None) -> Ima
     heart = None if points_mm is None else sample_points(fitted, points_mm)
     if heart is None:
         return blood
-    reference = heart.activity_bq_ml * expected / heart.expected(maps.unit)
-    level = float(blood.curve.activity_bq_ml.sum() / reference.sum())
-    trend, noise = blood.curve.trend_per_min(reference)
-    level_sd, trend_sd = np.hypot(blood.systematic_sd if blood.cylinder else _HEART_SD, _HEART_SD)
-    if abs(np.log(level)) > _AGREEMENT_SDS * level_sd or abs(trend) > _AGREEMENT_SDS * np.hypot(trend_sd, noise):
+    sd = np.hypot(blood.systematic_sd if blood.cylinder else _HEART_SD, _HEART_SD)
+    level, agrees = _compare(blood.curve, heart, maps, sd)
+    if not agrees:
         return replace(blood, aorta_over_heart=level)
     smallness = max(_AMPLE_ML / (len(heart.points_mm) * fitted.grid.voxel_ml), 1) ** 0.7
     heart_sd = _HEART_SD[0] * smallness, _HEART_SD[1] * smallness * max(_AMPLE_MIN / float(np.ptp(heart.time_min)), 1)
