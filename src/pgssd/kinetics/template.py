@@ -49,7 +49,8 @@ def read_population(path: Path | None, end_min: float, tracer: str = FDG) -> Com
         if tracer != FDG:
             raise Refusal(
                 "The tracer is not FDG, and only FDG has a built-in population curve. Give blood samples with --aif, "
-                "or a template of this tracer (`pgssd pbif build --tracer NAME`) with --pbif and a mask with --aorta."
+                "or a template of this tracer (`pgssd pbif build --tracer NAME`) with --pbif and a mask with --aorta. "
+                "If it is FDG under another name, give --tracer FDG."
             )
         model = feng(end_min=max(end_min, 360.0))
         return Completed(model, BloodSamples(model.time_min, model.plasma_bq_ml), 0, 0, float(model.time_min[-1]), 0)

@@ -71,7 +71,8 @@ class BloodCheck:
             cause = (
                 "It looks uncorrected for decay: if so, give --blood-decay uncorrected."
                 if missed == 1
-                else "It looks decay-corrected twice: correct it once, to injection, and check --blood-decay."
+                else "It looks decay-corrected twice, or the images not at all: correct each once, to injection, and "
+                "check --blood-decay."
             )
         elif not 1 / 5 < self.level < 5:
             cause = "Check the unit of activity, in the blood and in the images."
