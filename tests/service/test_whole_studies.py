@@ -88,6 +88,19 @@ def test_a_version_leaves_a_description_its_verdict_and_its_ending(description, 
     assert with_version(description, 2) == expected
 
 
+def test_a_pass_that_is_missing_in_the_middle_is_awaited_and_a_pause_is_not(bench, jobs, new_study):
+    study, paused = new_study("P"), new_study("paused")
+    bench.set(incomplete_s=600)
+    bench.send(first(study, 2) + study.paths[18:])
+    for series, paths in enumerate(paused.passes[:2] + paused.passes[3:], 1):
+        bench.send(paths, SeriesNumber=series)
+    assert "missing between series 5 and 7" in bench.process()["P"]["detail"] and jobs == [""]
+    bench.set(incomplete_s=0)
+    bench.send(study.paths[:1])
+    bench.process()
+    assert "from a part of the study" in jobs[1]
+
+
 def test_a_retry_counts_although_the_dead_association_is_noticed_after_it(bench, jobs, new_study):
     study = new_study("P")
     dead = bench.send(first(study, 4), None)

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from pgssd.app.service.identity import digest
 from pgssd.app.service.outcomes import Basis
 from pgssd.dicom.elements import number, quiet_pydicom, text
@@ -10,6 +12,8 @@ from pgssd.dicom.reader import Reading
 from pgssd.dicom.reading.stacks import Stack
 from pgssd.errors import Refusal
 from pgssd.settings import Settings
+
+_STEP_SLACK = 0.25
 
 
 def require_complete(
@@ -38,6 +42,8 @@ def require_complete(
             )
         study.to_fit(settings.passes, settings.t_star)
         shortfalls = list(_shortfalls(stacks + reading.selection.early_bed))
+        if not (expected_passes or settings.passes):
+            shortfalls += _skipped_series(stacks)
         if shortfalls and not last_chance:
             raise Refusal(f"{shortfalls[0]} Send the others.")
         stated = len(stacks) == 1 and _stated_frames(stacks[0]) == stacks[0].volumes and not shortfalls
@@ -61,6 +67,19 @@ def require_complete(
 
 def _stated_frames(stack: Stack) -> float:
     return number(text(stack.header, "NumberOfTimeSlices")) if stack.volumes > 1 else 1
+
+
+def _skipped_series(stacks: Sequence[Stack]) -> Iterator[str]:
+    """Where the passes' times and their series numbers skip the same number of steps. A pause skips only time."""
+    if len(stacks) < 3:
+        return
+    seconds = np.diff([stack.start_s for stack in stacks])
+    numbers = np.diff([number(text(stack.header, "SeriesNumber")) for stack in stacks])
+    step_s, step = np.median(seconds), np.median(numbers)
+    if step_s > 0 and step > 0:
+        skips = (numbers >= 2 * step) & (abs(seconds / step_s - numbers / step) < _STEP_SLACK)
+        for index in np.flatnonzero(skips):
+            yield f"A pass is missing between series {stacks[index].number} and {stacks[index + 1].number}."
 
 
 def _shortfalls(stacks: Sequence[Stack]) -> Iterator[str]:
