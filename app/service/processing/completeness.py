@@ -78,7 +78,7 @@ def _skipped_series(stacks: Sequence[Stack]) -> Iterator[str]:
     step_s, step = np.median(seconds), np.median(numbers)
     if step_s > 0 and step > 0:
         skips = (numbers >= 2 * step) & (abs(seconds / step_s - numbers / step) < _STEP_SLACK)
-        for index in np.flatnonzero(skips):
+        for index in map(int, np.flatnonzero(skips)):
             yield f"A pass is missing between series {stacks[index].number} and {stacks[index + 1].number}."
 
 
