@@ -23,7 +23,7 @@ from pgssd.training.simulator.slips import Part, drift, part_of, slip
 SLIPS = ((3, 0.0), (5, 0.5), (8, 0.0), (15, 0.5))
 DRIFTS_MM = (4, 7, 10)
 EXTENTS_MM: dict[Part, tuple[int, int]] = {"head": (-10, 330), "arm": (300, 700), "liver": (380, 700)}
-VOXEL_MM = 4.0
+VOXEL_MM = 4.2
 Row = dict[str, object]
 
 

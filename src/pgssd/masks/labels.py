@@ -71,6 +71,6 @@ def _has_ramps(ranks: NDArray[np.integer[Any]]) -> bool:
         for one_way in (lines, lines[::-1]):
             outer, middle, inner = one_way[:-2], one_way[1:-1], one_way[2:]
             rises = (inner > 1) & (middle < inner)
-            ramps += np.count_nonzero(rises & (outer < middle))
-            faces += np.count_nonzero(rises)
+            ramps += int(np.count_nonzero(rises & (outer < middle)))
+            faces += int(np.count_nonzero(rises))
     return ramps > _RAMP_SHARE * max(faces, _LEAST_FACES)

@@ -30,7 +30,7 @@ def read_nifti(path: Path, study: Study, named: str | None) -> Iterator[Region]:
     require_size(math.prod(shape))
     if len(shape) < 3 or math.prod(shape[3:]) != 1 or image.get_data_dtype().kind not in "uif":
         raise Refusal("The mask is not one three-dimensional volume of numbers. Save a single volume.")
-    with ImageOpener(path) as file:
+    with ImageOpener(str(path)) as file:
         file.seek(0, os.SEEK_END)  # A compressed file's checksum comes last.
     origin_mm, *steps_mm = _position(image.header, shape[:3], study.grid)
 
@@ -64,4 +64,4 @@ def _position(header: Any, shape: tuple[int, ...], grid: Grid) -> Points:
 def _fills(position: Points, shape: tuple[int, ...], grid: Grid) -> bool:
     """Whether a volume so placed has its far corners on the grid's."""
     corners = to_index(np.array([position[0], position[0] + np.subtract(shape, 1) @ position[1:]]), grid)
-    return np.allclose(np.sort(corners, axis=0), [(0, 0, 0), np.subtract(grid.shape, 1)], atol=0.25)
+    return np.allclose(np.sort(corners, axis=0), np.outer((0, 1), np.subtract(grid.shape, 1)), atol=0.25)

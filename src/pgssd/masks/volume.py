@@ -66,7 +66,7 @@ class LabelVolume:
     def _outside_share(self, label: int, box: Box, grid: Grid) -> float:
         def beyond(indices: Points) -> NDArray[np.bool_]:
             places = self._grid_index(indices, grid) + 0.5
-            return ((places < 0) | (places > grid.shape)).any(axis=1)
+            return np.asarray(((places < 0) | (places > grid.shape)).any(axis=1))
 
         if not beyond(_corners(box)).any():
             return 0.0
@@ -74,7 +74,7 @@ class LabelVolume:
         for index, plane in enumerate(self.labels[box], box[0].start):
             rows, columns = np.nonzero(plane == label)
             places = np.column_stack([np.full(len(rows), index), rows + box[1].start, columns + box[2].start])
-            outside, total = outside + np.count_nonzero(beyond(places)), total + len(places)
+            outside, total = outside + int(beyond(places).sum()), total + len(places)
         return outside / total
 
 

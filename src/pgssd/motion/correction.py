@@ -52,6 +52,8 @@ class Motion:
         return [
             f"{found}. Those images were moved back. Their attenuation correction still comes from a CT that did not "
             "match them, and that mismatch remains."
+            + " Lesions at the edge of a part that drifted may keep some of their error."
+            * bool(self.drifts)
         ]
 
     @property
