@@ -11,6 +11,8 @@ from pgssd.errors import Refusal
 from pgssd.kinetics.input_function import InputFunction, frame_mean
 from pgssd.kinetics.patlak import Patlak, fit_maps
 from pgssd.passes import check_passes, screen
+from pgssd.passes.curves import CoarseStudy
+from pgssd.passes.repeats import repeated_passes
 from pgssd.study import Study
 from pgssd.study.frames import ArrayFrames
 from pgssd.training.simulator import Protocol, Tissue
@@ -84,10 +86,11 @@ def test_a_repeated_pass_is_left_out_with_its_original_if_they_cannot_be_told_ap
         (lambda study: scaled(study, [11, 12, 13, 14], 0.85), "11, 12, 13, 14 is 8.%.*--passes 1,2,3,4,5,6,7,8,9,10"),
         (lambda study: scaled(study, [3, 9], 0.7), "--passes 1,2,4,5,6,7,8,10,11,12,13,14"),
         (lambda study: showing(study, {3: 11, 11: 3}), "--passes 1,2,4,5,6,7,8,9,10,12,13,14"),
+        (lambda study: showing(study, {1: 7, 7: 1}), "1 and 7 seem to have changed places.*--passes 2,3,4,5,6,8,"),
         (lambda study: scaled(study, range(1, 10), 0, np.s_[10:30]), "fit them with --passes|do not suffice"),
         (lambda study: scaled(study.select([2, 6, 10, 14]), [14], 0.7), "do not suffice"),
     ],
-    ids=["a step", "two passes", "swapped", "a bed in most passes", "one of four"],
+    ids=["a step", "two passes", "swapped", "swapped with the first", "a bed in most passes", "one of four"],
 )
 def test_more_than_a_lone_fault_stops_the_job(fault, words):
     with pytest.raises(Refusal, match=words):
@@ -98,6 +101,13 @@ def test_a_pass_at_the_right_level_but_of_another_time_is_found_by_its_contrast(
     study = block_study()
     study.frames.activity_bq_ml[9] = block_study(starts_min=(45,)).frames.block()[0]
     assert check_passes(study).left_out == (10,)
+
+
+def test_sound_passes_between_wild_ones_are_no_repeat():
+    study = body(**TORSO, noise_level=0.1).study
+    frames = study.frames.block()
+    frames[1::3] = frames[1::3, :, ::-1]
+    assert not repeated_passes(CoarseStudy.of(replace(study, frames=ArrayFrames(frames))))
 
 
 def test_motion_is_no_fault_and_hides_none():

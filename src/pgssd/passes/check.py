@@ -10,7 +10,7 @@ from pgssd.errors import Refusal
 from pgssd.kinetics.input_function import InputFunction
 from pgssd.passes.curves import CoarseStudy, Curves
 from pgssd.passes.model import lack_of_fit
-from pgssd.passes.outliers import STANDARD_ERRORS, Outlier, unsettled, worst_outlier
+from pgssd.passes.outliers import STANDARD_ERRORS, Outlier, swapped_with, unsettled, worst_outlier
 from pgssd.passes.repeats import repeated_passes
 from pgssd.study import MIN_PASSES, Study
 
@@ -118,6 +118,9 @@ def _fault(coarse: CoarseStudy, worst: Outlier) -> tuple[tuple[int, ...], str, b
         return suspects, f"Passes {pair[0]} and {pair[1]} hold the same images under different times.", True
     if not worst.is_fault:
         return None
+    if lone and (other := swapped_with(coarse, worst.pass_numbers[0])) is not None:
+        first, second = sorted((*worst.pass_numbers, other))
+        return (first, second), f"Passes {first} and {second} seem to have changed places.", False
     certain = worst.certain or len(coarse.study.pass_numbers) >= _ENOUGH_FOR_DOUBT
     return worst.pass_numbers, _describe(worst, coarse.study), lone and certain
 

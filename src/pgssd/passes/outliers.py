@@ -6,7 +6,7 @@ If the passes marked by f are off by a common factor, its logarithm is f'K⁻¹y
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -30,6 +30,7 @@ _UNSEEN_SHIFT_MM = 1.5
 _NOISE_MARGIN = 1.3
 _LEAST_RATIO = 0.01
 _AS_LIKELY = 4.0
+_SWAPS_TRIED = 4
 
 
 @dataclass(frozen=True)
@@ -62,14 +63,38 @@ def worst_outlier(coarse: CoarseStudy) -> Outlier | None:
     return max(_outliers(coarse), key=lambda one: one.standard_errors, default=None)
 
 
+def swapped_with(coarse: CoarseStudy, number: int) -> int | None:
+    """The pass with which this one fits well once they change places. The first and the last can hide such a swap."""
+    numbers, whole = coarse.study.pass_numbers, Curves.joined(coarse.layers())
+
+    def order(other: int) -> list[int]:
+        return [numbers.index({number: other, other: number}.get(one, one)) for one in numbers]
+
+    def deviation(curves: Curves) -> float:
+        return max(one.standard_errors for one in _of_whole_passes(numbers, curves))
+
+    if (before := deviation(whole)) < STANDARD_ERRORS:
+        return None
+    # Which cells rise and which fall was judged in the wrong order, so the likeliest swaps get their curves anew.
+    likely = sorted(numbers, key=lambda other: deviation(replace(whole, activity=whole.activity[:, order(other)])))
+    after, best = min(
+        (deviation(Curves.joined(replace(coarse, activity=coarse.activity[order(other)]).layers())), other)
+        for other in likely[:_SWAPS_TRIED]
+    )
+    return best if after < min(STANDARD_ERRORS, before / 2) else None
+
+
+def _of_whole_passes(numbers: tuple[int, ...], whole: Curves) -> Iterator[Outlier]:
+    (level, rising, falling), variance = _logarithms(whole)
+    yield _test(numbers, whole, level, variance[0], _PASS_MISFIT, "level", None)
+    yield _test(numbers, whole, rising - falling, variance[1:].sum(axis=0), _CONTRAST_MISFIT, "contrast", None)
+
+
 def _outliers(coarse: CoarseStudy) -> Iterator[Outlier]:
     numbers, slice_mm = coarse.study.pass_numbers, coarse.study.grid.spacing_mm[0]
     if not (layers := coarse.layers()):
         return
-    whole = Curves.joined(layers)
-    (level, rising, falling), variance = _logarithms(whole)
-    yield _test(numbers, whole, level, variance[0], _PASS_MISFIT, "level", None)
-    yield _test(numbers, whole, rising - falling, variance[1:].sum(axis=0), _CONTRAST_MISFIT, "contrast", None)
+    yield from _of_whole_passes(numbers, Curves.joined(layers))
     profile = coarse.activity.mean(axis=0).sum(axis=1).clip(1e-9)
     for part in (*_stretches(layers), *coarse.layers(slice_mm)):
         (level, *_), variance = _logarithms(part)

@@ -17,10 +17,12 @@ def repeated_passes(coarse: CoarseStudy) -> tuple[int, int] | None:
         if not lengths.all():
             continue
         ratios /= lengths
-        noise = np.median(np.linalg.norm(np.diff(ratios, 3, axis=0), axis=1)) / 20**0.5
-        distances = np.sqrt((2 - 2 * ratios @ ratios.T).clip(0)) + np.tril(np.full((len(ratios),) * 2, np.inf))
+        distances = np.sqrt((2 - 2 * ratios @ ratios.T).clip(0)) + np.diag(np.full(len(ratios), np.inf))
+        # Other faults raise the first measure of noise, and changing uptake the second.
+        roughness = np.median(np.linalg.norm(np.diff(ratios, 3, axis=0), axis=1)) / 20**0.5
+        noise = min(roughness, np.median(distances.min(axis=1)))
         if ratios.shape[1] >= 8 and noise > _LEAST_NOISE and distances.min() < _SHARED_NOISE * noise:
-            found += [np.unravel_index(distances.argmin(), distances.shape)] * len(slices)
+            found += [tuple(sorted(np.unravel_index(distances.argmin(), distances.shape)))] * len(slices)
     if not found:
         return None
     pair = max(set(found), key=found.count)
