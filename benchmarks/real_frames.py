@@ -46,7 +46,7 @@ def write(root, name, frames, affine, start_min, duration_min, plasma, tracer):
     return folder.parent
 
 
-def wrap_brain(data, root):
+def wrap_brain(data, root, name="brain", slices=slice(None)):
     """Twelve scans of one brain, each scaled to one mean, as frames of 4 min that follow a tissue's Patlak line."""
     image = nibabel.load(data / "repeated_brain" / "scans.nii.gz")
     scans = image.get_fdata()
@@ -54,11 +54,14 @@ def wrap_brain(data, root):
     integral, free = plasma.frame_means(start_min, duration_min)
     curve = 0.025 * integral + 0.6 * free
     frames = scans / scans[scans.mean(axis=3) > 0.5 * scans.mean()].mean(axis=0) * curve
-    return write(root, "brain", frames, image.affine, start_min, duration_min, plasma, "FDG")
+    return write(root, name, frames[:, :, slices], image.affine, start_min, duration_min, plasma, "FDG")
 
 
-def wrap_slice(data, root, slices):
-    """One slice of a reversible tracer. Its reference region's curve stands in for plasma."""
+def wrap_slice(data, root, name, slices, *, on_the_line=False):
+    """One slice of a reversible tracer. Its reference region's curve stands in for plasma.
+
+    `on_the_line` scales each late frame so that the slice's mean follows a Patlak line.
+    """
     with np.load(data / "dynamic_slice" / "slice.npz") as stored:
         frames, start_min, duration_min, reference = (
             stored[key] for key in ("frames", "start_min", "duration_min", "reference_curve")
@@ -66,9 +69,13 @@ def wrap_slice(data, root, slices):
     end_min = start_min[-1] + duration_min[-1]
     time_min = np.concatenate([[0], start_min + duration_min / 2, [end_min]])
     plasma = InputFunction(time_min, np.concatenate([[0], reference.clip(0), reference[-1:]]))
+    if on_the_line:
+        late, means = start_min >= 20, frames.mean(axis=(1, 2))
+        design = np.transpose(plasma.frame_means(start_min[late], duration_min[late]))
+        frames[late] *= (design @ np.linalg.lstsq(design, means[late])[0] / means[late])[:, None, None]
     volume = np.repeat(frames.T[:, :, None], slices, axis=2)
     affine = np.diag([-SLICE_MM, -SLICE_MM, SLICE_MM, 1])
-    return write(root, f"slice{slices}", volume, affine, start_min, duration_min, plasma, "unnamed")
+    return write(root, name, volume, affine, start_min, duration_min, plasma, "unnamed")
 
 
 def wrap(archive, folder):
@@ -78,8 +85,10 @@ def wrap(archive, folder):
     data, root = folder / "unpacked" / "real_frames", folder / "bids"
     return {
         "repeated_brain": wrap_brain(data, root),
-        "dynamic_slice": wrap_slice(data, root, 1),
-        "dynamic_slice, 8 times": wrap_slice(data, root, 8),
+        "repeated_brain, its middle slice": wrap_brain(data, root, "middle", slice(13, 14)),
+        "dynamic_slice": wrap_slice(data, root, "slice", 1),
+        "dynamic_slice, 8 times": wrap_slice(data, root, "slice8", 8),
+        "dynamic_slice, scaled onto a Patlak line": wrap_slice(data, root, "line", 1, on_the_line=True),
     }
 
 
@@ -87,7 +96,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("archive", type=Path)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("denoisers", nargs="*", default=["pgssd", "nlm", "hypr", "gaussian"])
+    parser.add_argument("denoisers", nargs="*", default=["pgssd", "nlm", "hypr"])
     arguments = parser.parse_args()
     for name, study in wrap(arguments.archive, arguments.folder).items():
         for denoiser in arguments.denoisers:
@@ -95,7 +104,9 @@ def main():
             shutil.rmtree(output, ignore_errors=True)
             record = pgssd.run(study, output, pgssd.Settings(denoiser=denoiser))
             check = record["self_check"]
-            gain = f"Ki gain {check.get('ki_gain')}, interval {check.get('ki_gain_interval')}"
+            gain = check["ki_gain_unknown"] or "Ki gain {:.2f} ({:.2f} to {:.2f})".format(
+                check["ki_gain"], *check["ki_gain_interval"]
+            )
             print(f"{name}, {denoiser}: {record['verdict']}, {gain}", flush=True)
             for reason in record["failures"] + record["warnings"]:
                 print(f"    {reason}")
