@@ -13,8 +13,14 @@ demo: install
 test: install peers
 	$(BIN)/pytest
 
-weights: install
-	OMP_NUM_THREADS=1 $(BIN)/pgssd train -o runs/shipped --cache runs/cohort --device cpu
+TRAIN := OMP_NUM_THREADS=1 $(BIN)/pgssd train --cache runs/cohort --studies 340 --device cpu
+weights: runs/shipped/weights.safetensors
+
+runs/first/weights.safetensors: | $(INSTALLED)
+	$(TRAIN) -o $(@D) --steps 20000 --faint-lesion-weight 0.72
+
+runs/shipped/weights.safetensors: runs/first/weights.safetensors
+	$(TRAIN) -o $(@D) --from $< --steps 1200 --learning-rate 0.0003
 
 lint: install
 	$(BIN)/ruff check

@@ -9,7 +9,7 @@ import torch
 
 from pgssd.errors import Refusal
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,18 @@ class Checkpoint:
             state = torch.load(self.path, map_location="cpu", weights_only=True)
         except Exception:  # the unpickler raises whatever the damage leads it to
             raise Refusal(f"{self.path} is damaged. Delete it to start again, or choose another folder.") from None
-        if state.get("format_version") != _FORMAT_VERSION:
-            raise Refusal(
-                f"{self.path} is not a checkpoint of format version {_FORMAT_VERSION}. Choose another folder."
-            )
+        if state.get("format_version") == 1:
+            state["run"] = self._migrated(state["run"])
+        elif state.get("format_version") != _FORMAT_VERSION:
+            raise Refusal(f"{self.path} is not a checkpoint of format version 1 or 2. Choose another folder.")
         if changed := [name for name, value in self.run.items() if state["run"].get(name) != value]:
             raise Refusal(
                 f"{self.path.parent} holds a run with other {', '.join(changed)}. "
                 "Repeat its command to go on with it, or choose another folder."
             )
         return state
+
+    def _migrated(self, run: dict[str, Any]) -> dict[str, Any]:
+        """Version 1 had no weight for faint lesions. It named the studies otherwise, so only their number counts."""
+        studies = self.run["studies"] if len(run["studies"]) == len(self.run["studies"]) else run["studies"]
+        return run | {"faint_lesion_weight": self.run["faint_lesion_weight"], "studies": studies}

@@ -18,7 +18,7 @@ from pgssd.models.paper.networks import PatchDiscriminator
 from pgssd.models.patch import Patch
 from pgssd.training.losses.held_out import HeldOutTrial
 from pgssd.training.optimisers import Optimiser, adam, muon
-from pgssd.training.settings import LESION_WEIGHT
+from pgssd.training.settings import FAINT_LESION_WEIGHT, LESION_WEIGHT
 
 Terms = dict[str, Tensor]
 """The weighted terms of a loss, by name."""
@@ -35,7 +35,7 @@ class Recipe(nn.Module):
 
     epoch_steps: int | None = 10
     frame_counts: tuple[int, ...] = (14, 6)
-    lesion_weight = LESION_WEIGHT
+    lesion_weight, faint_lesion_weight = LESION_WEIGHT, FAINT_LESION_WEIGHT
 
     def __init__(self, network: Network) -> None:
         super().__init__()
@@ -70,7 +70,7 @@ class HeldOutFrames(Recipe):
             "virtual_lesions": 0.15 * _huber(bias, 0.1),
             "lesion_shrinkage": -self.lesion_weight * (bias.clamp(-1, 0.1) * emphasis).sum(),
             "faint_lesions": 0.3 * _huber(faint_bias, 0.15),
-            "faint_lesion_shrinkage": 2.25 * self.lesion_weight * faint_losses.clamp(-0.1, 1).sum(),
+            "faint_lesion_shrinkage": self.faint_lesion_weight * faint_losses.clamp(-0.1, 1).sum(),
             "virtual_curves": 3 * curve_errors.sum(),
             "curve_ki": 0.5 * _huber(trial.curve_ki_bias(ki_change), 0.5),
             "curve_shrinkage": 0.9 * curve_losses.clamp(-0.1, 1).sum(),

@@ -9,11 +9,11 @@ from pgssd.settings import MAX_WIDTH, flag
 
 RecipeName = Literal["pgssd", "pgssd-no-lstm", "paper", "paper-l1", "ssdnet", "cyclegan", "supervised"]
 FOLDS = 3
-LESION_WEIGHT = 0.32
+LESION_WEIGHT, FAINT_LESION_WEIGHT = 0.32, 1.3
 SIMULATIONS = 340
 """A cohort of this size has every kind of simulated study."""
 
-_DEFAULT = {"width": 16, "steps": 20000, "patch": 32, "batch": 2, "learning_rate": 1e-3}
+_DEFAULT = {"width": 16, "steps": 24000, "patch": 32, "batch": 2, "learning_rate": 1e-3}
 _PAPER = {"width": 64, "steps": 2000, "patch": 64, "batch": 1, "learning_rate": 2e-4}
 _FINE_TUNING_STEPS = 1000
 _FINE_TUNING_RATE = 0.1
@@ -29,6 +29,7 @@ class TrainingSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fal
     batch: int = Field(ge=1)
     learning_rate: float = Field(gt=0)
     lesion_weight: float = Field(default=LESION_WEIGHT, ge=0, le=2)
+    faint_lesion_weight: float = Field(default=FAINT_LESION_WEIGHT, ge=0, le=5)
     seed: int = Field(default=0, ge=0, lt=2**32)
     frames: int | None = Field(default=None, ge=4)
     fold: int | None = Field(default=None, ge=1, le=FOLDS)
@@ -39,8 +40,9 @@ class TrainingSettings(BaseModel, frozen=True, extra="forbid", allow_inf_nan=Fal
         values: dict[str, Any] = dict(_DEFAULT if recipe.startswith("pgssd") else _PAPER)
         if fine_tuning:
             values |= {"steps": _FINE_TUNING_STEPS, "learning_rate": values["learning_rate"] * _FINE_TUNING_RATE}
-        if given.get("lesion_weight") is not None and not recipe.startswith("pgssd"):
-            raise Refusal(f"The {recipe} recipe has no virtual lesions. Leave out --lesion-weight.")
+        for name in ("lesion_weight", "faint_lesion_weight"):
+            if given.get(name) is not None and not recipe.startswith("pgssd"):
+                raise Refusal(f"The {recipe} recipe has no virtual lesions. Leave out {flag(name)}.")
         values |= {name: value for name, value in given.items() if value is not None}
         try:
             return cls.model_validate({"recipe": recipe, **values})

@@ -30,6 +30,7 @@ class Trainer:
         self.subjects, self.settings, self.processes = subjects, settings, processes
         self.recipe = RECIPES[settings.recipe].wrap(network).to(processes.device)
         self.recipe.lesion_weight = settings.lesion_weight
+        self.recipe.faint_lesion_weight = settings.faint_lesion_weight
         self.optimiser = self.recipe.optimiser(settings.learning_rate)
         self.losses = DistributedDataParallel(self.recipe) if processes.count > 1 else self.recipe
         self.steps_done, self.seconds_waited = 0, 0.0

@@ -32,6 +32,9 @@ def train(
     lesion_weight: Annotated[
         float | None, typer.Option(metavar="W", help="How hard the default recipe pushes against shrinking lesions.")
     ] = None,
+    faint_lesion_weight: Annotated[
+        float | None, typer.Option(metavar="W", help="The same for faint lesions, most of which only Ki shows.")
+    ] = None,
     seed: Annotated[int, typer.Option(help="Decides the simulations, the split and every draw.")] = 0,
     studies: Annotated[int | None, typer.Option(min=1, help="How many studies to simulate.")] = None,
     cross_validate: Annotated[bool, typer.Option("--cross-validate", help="Train three folds, by patient.")] = False,
@@ -62,6 +65,7 @@ def train(
         "batch": batch,
         "learning_rate": learning_rate,
         "lesion_weight": lesion_weight,
+        "faint_lesion_weight": faint_lesion_weight,
     }
     settings = TrainingSettings.of(recipe or "pgssd", fine_tuning=bool(start), seed=seed, frames=frames, **given)
     count = studies or min(2 + settings.steps // _STEPS_PER_SIMULATION + cross_validate, SIMULATIONS)

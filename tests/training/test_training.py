@@ -1,9 +1,11 @@
 import json
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from pgssd.errors import Refusal
@@ -61,6 +63,16 @@ def test_a_run_that_is_interrupted_ends_with_the_same_weights(tmp_path, monkeypa
     assert [done for title, done in steps if title == "Training"] == [4, 5, 6]
     assert resumed.sha256 == train(tmp_path / "straight").sha256
     assert resumed.sha256 != train(tmp_path / "other", TINY.model_copy(update={"seed": 1})).sha256
+
+
+def test_a_checkpoint_of_version_1_is_taken_up(tmp_path):
+    expected, path = train(tmp_path).sha256, tmp_path / "checkpoint.pt"
+    state = torch.load(path)
+    del state["run"]["faint_lesion_weight"]
+    for studies in (["simulated-0-0", "simulated-0-1"], ["simulated-0-0"]):
+        torch.save(state | {"format_version": 1, "run": state["run"] | {"studies": studies}}, path)
+        with nullcontext() if len(studies) == 2 else pytest.raises(Refusal, match="other studies"):
+            assert train(tmp_path).sha256 == expected
 
 
 def test_a_run_logs_each_term_and_leaves_no_images(tmp_path):
