@@ -51,7 +51,7 @@ def contenders(device: torch.device, extra: Sequence[Path] = (), *, comparators:
         return NetworkDenoiser(Weights.load(path), device)
 
     checked: list[Method] = [HyprLR(), GuidedNonLocalMeans()]
-    filters = [Gaussian(), *map(HyprLR, _HYPR_MM), GuidedNonLocalMeans()] if comparators else checked
+    filters: list[Method] = [Gaussian(), *map(HyprLR, _HYPR_MM), GuidedNonLocalMeans()] if comparators else checked
     return [
         Contender(CONVENTIONAL, Denoiser(), checked=True),
         *(Contender(str(method), FilterDenoiser(method, device), method in checked) for method in filters),

@@ -33,7 +33,7 @@ def measure_faint_lesions(
             {
                 "lesion": number,
                 "kind": lesion.kind,
-                "host": Tissue(np.bincount(anatomy.labels[voxels]).argmax()).name.lower(),
+                "host": Tissue(int(np.bincount(anatomy.labels[voxels]).argmax())).name.lower(),
                 "volume_ml": len(voxels[0]) * anatomy.grid.voxel_ml,
                 "ki": ki[voxels].mean(),
                 "true_ki": true_ki[voxels].mean(),

@@ -62,7 +62,7 @@ def add_faint_lesions(anatomy: Anatomy, rng: Generator, count: int) -> Anatomy:
 def add_random_faint_lesions(anatomy: Anatomy, rng: Generator, count: int) -> Anatomy:
     """For training: hot and cold, of every kind and between the kinds, up to 30 ml, anywhere in the body."""
     voxels = np.bincount(anatomy.labels.ravel(), minlength=FIRST_LESION)
-    hosts = {tissue: voxels[tissue] ** 0.5 for tissue in Tissue if tissue != Tissue.AIR}
+    hosts: dict[Tissue, float] = {tissue: voxels[tissue] ** 0.5 for tissue in Tissue if tissue != Tissue.AIR}
 
     def plan() -> _Plan:
         kind, size = rng.choice(KINDS, p=(0.2, 0.55, 0.25)), log_uniform(rng, 0.0015, 0.01) * rng.choice([1, 1, 1, -1])
