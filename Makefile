@@ -20,7 +20,7 @@ runs/first/weights.safetensors: | $(INSTALLED)
 	$(TRAIN) -o $(@D) --steps 20000 --faint-lesion-weight 0.72
 
 runs/shipped/weights.safetensors: runs/first/weights.safetensors
-	$(TRAIN) -o $(@D) --from $< --steps 1200 --learning-rate 0.0003
+	$(TRAIN) -o $(@D) --from $< --steps 1000 --learning-rate 0.0002
 
 lint: install
 	$(BIN)/ruff check

@@ -9,7 +9,7 @@ from pgssd.settings import MAX_WIDTH, flag
 
 RecipeName = Literal["pgssd", "pgssd-no-lstm", "paper", "paper-l1", "ssdnet", "cyclegan", "supervised"]
 FOLDS = 3
-LESION_WEIGHT, FAINT_LESION_WEIGHT = 0.32, 1.3
+LESION_WEIGHT, FAINT_LESION_WEIGHT = 0.32, 0.9
 SIMULATIONS = 340
 """A cohort of this size has every kind of simulated study."""
 
