@@ -7,7 +7,7 @@ f(a) and f(b). Summed over many voxels, the halves' squared errors against the t
     denoised = (f(a) - b)^2 + (f(b) - a)^2 - (a - b)^2
 
 whatever the noise's distribution. Of the latter, (f(a) - f(b))^2 is noise that was left, and the rest is bias. With all
-the passes, both kinds of noise halve. A filter's bias stays as it is, and a network's falls too.
+the passes, both variances halve and the bias stays, so it counts twice.
 """
 
 import math
@@ -34,11 +34,7 @@ PatchDenoiser = Callable[[Patch, Tensor], Tensor]
 
 Box = tuple[slice, ...]
 
-_BIAS_GROWTH = 1.5
-"""The squared bias over the conventional variance is this much greater with all passes than with half: 2 if the bias
-stayed, and 1 if it fell with the noise."""
-
-_OFF_LINE = 2.0
+_OFF_LINE = 1.5
 """Where the misfit is this many times the most that noise explains, the halves have no Ki in common. It is left out."""
 
 _TILE, _MARGIN, _PARTS = 32, 4, 4
@@ -114,8 +110,7 @@ def squared_errors(denoise: PatchDenoiser, patch: Patch, body: Tensor) -> Tensor
     )
     conventional, noise_left = (a - b).square(), (denoised_a - denoised_b).square()
     bias = (denoised_a - b).square() + (denoised_b - a).square() - conventional - noise_left
-    off_line = sum(half.noise().off_line[0, 0] for half in halves) / 2
-    return torch.stack([noise_left + _BIAS_GROWTH * bias, conventional]) * (body & (off_line < _OFF_LINE))
+    return torch.stack([noise_left + 2 * bias, conventional]) * (body & (patch.noise().off_line[0, 0] < _OFF_LINE))
 
 
 def sum_parts(errors: Tensor) -> NDArray[np.float64]:
