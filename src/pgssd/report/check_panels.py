@@ -47,12 +47,13 @@ def draw_self_check(page: Page, x: float, y: float, check: SelfCheck) -> None:
             x, y + (12 if check.gain.value else 4.5), "It tests lesions only for networks, and this job used none."
         )
     if check.recovery:
-        _draw_recovery(page.axes(x + 14, y + 11, 74, 23), check)
+        _draw_recovery(page.axes(x + 21, y + 11, 67, 23), check)
 
 
 def _draw_recovery(axes: Axes, check: SelfCheck) -> None:
     names, percent = list(check.recovery), [100 * value for value in check.recovery.values()]
     errors = [100 * check.record["recovery_standard_error"][name] for name in names]
+    labels = ["Clear, in Ki only" if name == KI_ONLY else name for name in names]
     limits = min(60, min(percent) - 8), max(120, max(percent) + 8)
     for row, name in enumerate(names):
         if name == KI_ONLY:
@@ -62,7 +63,7 @@ def _draw_recovery(axes: Axes, check: SelfCheck) -> None:
         axes.annotate(f"{percent[row]:.0f}%", (percent[row], row), (4, 3), textcoords="offset points")
     axes.axvline(100, color=GREY, linewidth=0.5)
     axes.errorbar(percent, range(len(names)), xerr=errors, fmt="o", color=BLUE if check.accepted else ORANGE)
-    axes.set(xlim=limits, ylim=(-0.5, len(names) - 0.2), yticks=range(len(names)), yticklabels=names)
+    axes.set(xlim=limits, ylim=(-0.5, len(names) - 0.2), yticks=range(len(names)), yticklabels=labels)
     axes.set_xlabel("Virtual lesions' Ki kept (%; shaded: expected)")
 
 

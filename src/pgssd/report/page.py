@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -24,6 +25,9 @@ _FONTS, _FONT_PT = ["DejaVu Sans", "Noto Sans CJK JP"], 7.0
 _CHARACTER_MM = 1.36
 
 fontManager.addfont(str(files("noto_cjk_sans_jp_regular") / "NotoSansCJKjp-Regular.otf"))
+fontManager.ttflist.append(
+    replace(fontManager.ttflist[-1], weight=700)
+)  # it has no bold, and matplotlib would complain
 
 STYLE: dict[Any, Any] = {
     "font.family": _FONTS,
