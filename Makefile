@@ -10,8 +10,9 @@ demo: install
 	rm -rf demo
 	$(BIN)/pgssd demo -o demo
 
+# Two test processes, each with one thread for torch and BLAS, whose threads would spin waiting for each other.
 test: install peers
-	$(BIN)/pytest
+	MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 TRAIN := OMP_NUM_THREADS=1 $(BIN)/pgssd train --cache runs/cohort --studies 340 --device cpu
 weights: runs/shipped/weights.safetensors

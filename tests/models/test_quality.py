@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 import torch
 
+from pgssd.kinetics.patlak import fit_maps
 from pgssd.models.denoisers import load_denoiser
 from pgssd.study.frames import ArrayFrames
 from pgssd.training.evaluation import metrics
 from pgssd.training.simulator import Osem, Tissue
-from support.simulated import abdomen, gain, ki_maps, operator
+from pgssd.training.simulator.tissues import FIRST_LESION
+from support.simulated import abdomen, faint_trunk, gain, ki_maps, operator
 
 
 def test_the_gain_is_at_least_3_at_the_papers_voxel_size_and_noise():
@@ -36,6 +38,31 @@ def test_a_ureter_in_little_noise_is_left_nearly_as_it_is(voxel_mm, noise):
 @pytest.mark.xfail(strict=True, reason="A missed target: a ureter of one voxel is flattened. See the model card.")
 def test_a_ureter_ends_with_no_larger_error_in_large_voxels_and_much_noise():
     assert ureter_gain(5.5, 3.0) >= 1
+
+
+def test_every_tissue_gains_at_the_papers_noise():
+    simulation = abdomen(voxel_mm=3.5, extent_mm=(400, 880))
+    maps, labels = ki_maps(simulation, load_denoiser()), simulation.anatomy.labels.clip(max=FIRST_LESION)
+    gains = {label: metrics.ki_gain(*maps, labels == label) for label in np.unique(labels)[1:]}
+    assert len(gains) >= 17
+    assert min(gains.values()) >= 1, gains
+
+
+def test_lesions_that_only_ki_shows_keep_their_contrast_and_bright_spots_get_no_ki():
+    simulation = faint_trunk()
+    conventional, denoised, _ = ki_maps(simulation, load_denoiser())
+    contrast = np.subtract(
+        *(fit_maps(one.frames, operator(simulation)).ki_per_min for one in (simulation.truth, simulation.background))
+    )
+
+    def mean(image, kind, least_ml=0):
+        lesions = [one.voxels for one in simulation.anatomy.faint_lesions if one.kind == kind]
+        return np.mean([image[at].mean() for at in lesions if len(at[0]) * simulation.anatomy.grid.voxel_ml > least_ml])
+
+    change = denoised - conventional
+    assert 1 + mean(change, "Ki-only", 1) / mean(contrast, "Ki-only", 1) >= 0.8
+    assert 1 + mean(change, "ordinary") / mean(contrast, "ordinary") == pytest.approx(1, abs=0.1)
+    assert mean(change, "SUV-only") / mean(contrast, "ordinary") <= 0.15
 
 
 def test_lesions_keep_their_ki():
