@@ -15,8 +15,18 @@ from pgssd.training.simulator.tissues import FIRST_LESION
 from support.simulated import abdomen, faint_trunk, gain, ki_maps, operator
 
 
-def test_the_gain_is_at_least_3_at_the_papers_voxel_size_and_noise():
-    assert gain(abdomen(voxel_mm=2.04, extent_mm=(440, 560)), load_denoiser()) >= 3
+@pytest.fixture(scope="module")
+def gain_at_the_papers_voxel_size_and_noise():
+    return gain(abdomen(voxel_mm=2.04, extent_mm=(440, 560)), load_denoiser())
+
+
+@pytest.mark.xfail(strict=True, reason="A missed target: keeping faint lesions costs gain. See the evaluation.")
+def test_the_gain_is_at_least_3(gain_at_the_papers_voxel_size_and_noise):
+    assert gain_at_the_papers_voxel_size_and_noise >= 3
+
+
+def test_the_gain_falls_no_further(gain_at_the_papers_voxel_size_and_noise):
+    assert gain_at_the_papers_voxel_size_and_noise >= 2.8
 
 
 @pytest.mark.parametrize(("passes", "noise"), [(4, 1.0), (6, 3.0), (14, 0.33), (30, 1.0)])

@@ -140,7 +140,7 @@ def test_weights_trained_on_dicom_in_two_processes_denoise_a_study(command, coho
     options = ["--data", cohort, "--from", "shipped", "--steps", 4, "--patch", 16, "--device", "cpu"]
     trained = command("torchrun", *launch, *program, *options)
     assert trained.returncode == 0, trained.stderr
-    assert "those they started from" in trained.stdout.splitlines()[-1]
+    assert "nobody to validate on" in trained.stderr and "better is unknown" in trained.stdout  # one PatientID
     weights = Weights.load(tmp_path / "run")
     assert (weights.description.patches_per_step, weights.description.data) == (4, "3 DICOM studies")
     assert weights.description.parent == Weights.load(SHIPPED / "pgssd.safetensors").sha256 != weights.sha256
